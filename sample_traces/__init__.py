@@ -1,0 +1,1 @@
+"""Generated sample traces, and the trace builder that samples, tests and benchmarks share."""

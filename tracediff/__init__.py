@@ -1,0 +1,1 @@
+"""Compare two GPU profiler traces and name the kernels behind a regression."""

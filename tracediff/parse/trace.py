@@ -1,0 +1,120 @@
+"""What every reader returns (`Recording`), and one GPU's part of it (`Trace`)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+Id = int | str
+Size = tuple[int, ...]
+
+NO_CORRELATION = -1
+
+
+def no_ints() -> Ints:
+    return np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    engine: Literal["auto", "trace-processor"] = "auto"
+    allow_partial: bool = False
+    gpu_track: str | None = None
+    """A category, process name or thread name whose events are the kernels."""
+
+
+class Dispatch(NamedTuple):
+    """What many GPU events have in common. Events refer to one by its index."""
+
+    name: str
+    device: Id
+    stream: Id
+    is_kernel: bool = True
+    """False for the profiler's separate records of copies and fills."""
+    grid: Size = ()
+    block: Size = ()
+    process: Id | None = None
+    """The host process that launched it, where the format says."""
+
+
+class HostCall(NamedTuple):
+    """What many runtime calls, such as `cudaLaunchKernel`, have in common."""
+
+    name: str
+    process: Id
+    thread: Id
+    kernel: str = ""
+    """The kernel that the call launches, where the format says."""
+
+
+class Label(NamedTuple):
+    """A range that the program named: `record_function`, NVTX or roctx."""
+
+    text: str
+    start_ns: int
+    end_ns: int
+    process: Id
+    """The host process or, for a label that the profiler projected onto a GPU, the device."""
+    on_gpu: bool = False
+
+
+class Operator(NamedTuple):
+    """A framework operator that may be a GEMM, with its recorded inputs."""
+
+    name: str
+    start_ns: int
+    end_ns: int
+    process: Id
+    thread: Id
+    dims: tuple[Size, ...]
+    types: tuple[str, ...]
+
+
+@dataclass
+class Events:
+    """Columns of equal length, in any order. `kind` indexes a list of `Dispatch` or `HostCall`."""
+
+    kind: Ints = field(default_factory=no_ints)
+    start_ns: Ints = field(default_factory=no_ints)
+    duration_ns: Ints = field(default_factory=no_ints)
+    correlation: Ints = field(default_factory=no_ints)
+
+    def __len__(self) -> int:
+        return len(self.kind)
+
+    def take(self, rows: Ints | Bools) -> Events:
+        return Events(self.kind[rows], self.start_ns[rows], self.duration_ns[rows], self.correlation[rows])
+
+
+@dataclass
+class Recording:
+    """One file, which may hold several GPUs and processes."""
+
+    dispatches: list[Dispatch] = field(default_factory=list)
+    work: Events = field(default_factory=Events)
+    host_calls: list[HostCall] = field(default_factory=list)
+    launches: Events = field(default_factory=Events)
+    labels: list[Label] = field(default_factory=list)
+    operators: list[Operator] = field(default_factory=list)
+    metadata: dict[str, str] = field(default_factory=dict)
+    """Facts that should agree between two runs, by readable name: "GPU", "HIP runtime", "world size"."""
+    rank: int | None = None
+    """The rank that the file claims."""
+    notes: list[str] = field(default_factory=list)
+    partial: bool = False
+    """GPU events may be missing, and the user allowed that."""
+
+
+@dataclass
+class Trace(Recording):
+    """A recording narrowed to one GPU and the process that drove it. `work` is sorted by start."""
+
+    device: str = ""
+    launch_of: Ints = field(default_factory=no_ints)
+    """For each row of `work`, its row in `launches`, or -1 if the launch was not recorded."""
