@@ -1,0 +1,101 @@
+"""What an event is, told by its category or its track. Both engines ask here."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from enum import Enum, auto
+from functools import lru_cache
+
+from tracediff.errors import NoGpuWorkError
+
+
+class Role(Enum):
+    KERNEL = auto()
+    COPY = auto()
+    LAUNCH = auto()
+    LABEL = auto()
+    GPU_LABEL = auto()
+    OPERATOR = auto()
+    IGNORED = auto()
+
+
+_CATEGORIES = {
+    Role.KERNEL: "kernel Kernel kernel_dispatch mtia_ccp_events",
+    Role.COPY: "gpu_memcpy gpu_memset Memcpy Memset memory_copy",
+    Role.LAUNCH: "cuda_runtime cuda_driver Runtime xpu_runtime xpu_driver mtia_runtime privateuse1_runtime "
+    "privateuse1_driver glow_runtime hip_api",
+    Role.LABEL: "user_annotation marker_api",
+    Role.GPU_LABEL: "gpu_user_annotation User",
+    Role.OPERATOR: "cpu_op Operator",
+    Role.IGNORED: "python_function ac2g fwdbwd cpu_instant_event async_cpu_to_gpu async async_gpu hpu_op Trace "
+    "cuda_sync cuda_event xpu_sync overhead cuda_profiler_range hardware_counters mtia_counters "
+    "xpu_scope_profiler external_correlation hsa_api rccl_api",
+}
+ROLE_OF_CATEGORY = {category: role for role, names in _CATEGORIES.items() for category in names.split()}
+
+_PLAIN_GPU_CATEGORY = re.compile(
+    r"(?:^|,)\s*(?:gpu|cuda|hip|rocm|(?:gpu|cuda|hip)?[ _]?kernels?|gpu_op)\s*(?:,|$)", re.I
+)
+_GPU_PROCESS = re.compile(r"(?:\[[^]]*\] ?)?GPU ?:?\d*(?: \(.*\))?", re.I)
+_STREAM_THREAD = re.compile(r"(?:(?:gpu|cuda|hip)[ _]?\d*[ _])?stream[ _#]*\d+\s*|gpu ?\d*", re.I)
+_COPY_NAME = re.compile(r"Mem(?:cpy|set)(?:\b|[A-Z]\w?[2t]|\d)|Copy(?:Host|Device)To|FillBuffer$")
+_NOT_A_LAUNCH = re.compile(
+    r"Event|Synchronize|Query|Get|SetDevice|IsCapturing|Attribute|Malloc|Alloc|Free|Occupancy|Error|Configuration"
+)
+_MAY_BE_GEMM = re.compile(r"mm|linear|matmul", re.I)
+
+
+def role_of(
+    category: str, process_name: str = "", thread_name: str = "", select: str | None = None
+) -> Role | None:
+    """None for a track that nothing marks: its events may be launches or labels, never GPU work.
+
+    `select` is the user's choice of category, process or thread, and replaces the usual kernels.
+    """
+    if select is not None and select in (category, process_name, thread_name):
+        return Role.KERNEL
+    role = ROLE_OF_CATEGORY.get(category) or _role_by_names(category, process_name, thread_name)
+    return Role.IGNORED if select is not None and role in (Role.KERNEL, Role.COPY) else role
+
+
+def _role_by_names(category: str, process_name: str, thread_name: str) -> Role | None:
+    if "/device:GPU" in process_name:  # JAX, whose other lines repeat the streams' time
+        return Role.KERNEL if thread_name.startswith("Stream") else Role.IGNORED
+    if process_name == "COPY":  # rocprof v1
+        return Role.COPY
+    if process_name.startswith("GPU Barriers"):
+        return Role.IGNORED
+    named = _GPU_PROCESS.fullmatch(process_name) or _STREAM_THREAD.fullmatch(thread_name)
+    return Role.KERNEL if named or _PLAIN_GPU_CATEGORY.search(category) else None
+
+
+def is_copy_name(name: str) -> bool:
+    """For tracks that mix kernels with copies and fills."""
+    return _COPY_NAME.match(name) is not None
+
+
+@lru_cache(maxsize=4096)
+def is_launch(call_name: str) -> bool:
+    """False for the many runtime calls that put no work on a GPU."""
+    return _NOT_A_LAUNCH.search(call_name) is None
+
+
+@lru_cache(maxsize=4096)
+def may_be_gemm(operator_name: str) -> bool:
+    return _MAY_BE_GEMM.search(operator_name) is not None
+
+
+def is_step_operator(operator_name: str) -> bool:
+    """Before 2022, PyTorch filed its step label among the operators."""
+    return operator_name.startswith("ProfilerStep#")
+
+
+def no_gpu_work(file: str, categories: Counter[str], tracks: list[str]) -> NoGpuWorkError:
+    seen = ", ".join(f"{category or '(none)'} ({count:,})" for category, count in categories.most_common(12))
+    named = ", ".join(list(dict.fromkeys(filter(None, tracks)))[:12])
+    return NoGpuWorkError(
+        file,
+        f"no GPU work found. Categories: {seen or 'none'}. Tracks: {named or 'none named'}. If one of these holds "
+        "the kernels, select it with --gpu-track NAME; otherwise record again with GPU activity on.",
+    )
