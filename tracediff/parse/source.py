@@ -3,22 +3,44 @@
 from __future__ import annotations
 
 import io
+import lzma
+import os
+import re
 import shutil
+import struct
 import tarfile
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from isal import igzip, isal_zlib
 
 from tracediff.errors import InputError
 
 GZIP_MAGIC = b"\x1f\x8b"
+ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
+
+MAX_MEMBERS = 100_000
+"""Files in one artifact. A nightly run has a few hundred traces and some thousand capture traces."""
+MAX_INFLATED_BYTES = 2 << 40
+"""Of one gzip stream or one archive. The largest traces have 30 GB."""
+MAX_EXPANSION = 800
+"""Real traces compress about 40 times, generated ones some hundreds, and one repeated byte 1,030 times."""
+HARMLESS_BYTES = 256 << 20
+"""Up to this size, any expansion is allowed."""
+
+Entry = zipfile.ZipInfo | tarfile.TarInfo
+_IsalError = cast(type[Exception], isal_zlib.error)  # Its stub declares an instance.
+
+
+class _RefusedError(Exception):
+    """A cause, which `Source` joins to the file's name."""
 
 
 @dataclass(frozen=True)
@@ -27,8 +49,13 @@ class Source:
 
     path: str
     member: str | None = None
+    """It may lead through further archives: `inner.zip/rank_0/trace.json`."""
     size: int = 0
     """Stored bytes, for progress and scheduling."""
+    copy: tuple[str, str] | None = field(default=None, compare=False, repr=False)
+    """Path and member in a temporary unpacked archive: a shortcut, taken while it is there."""
+    fault: str | None = None
+    """Why it cannot be opened, if that is known. It then spoils only the work that needs it."""
 
     @property
     def name(self) -> str:
@@ -40,37 +67,179 @@ class Source:
 
         A gzip stream that is cut short raises `EOFError`, which a reader may catch to keep what it has.
         """
-        try:
-            with ExitStack() as stack:
-                stored = cast(io.BufferedReader, self._open_stored(stack))
-                if stored.peek(2)[:2] == GZIP_MAGIC:
-                    yield cast(IO[bytes], stack.enter_context(igzip.IGzipFile(fileobj=stored)))
-                else:
-                    yield stored
-        except EOFError:
-            raise InputError(self.name, "the gzip data is cut short") from None
-        except (igzip.BadGzipFile, isal_zlib.error, zlib.error, zipfile.BadZipFile, tarfile.TarError) as e:
-            raise InputError(self.name, f"the compressed data is damaged ({e})") from None
-        except OSError as e:
-            raise InputError(self.name, (e.strerror or str(e)).lower()) from None
+        with self.open_stored() as stored, _inflated(stored) as stream:
+            yield stream
+
+    @contextmanager
+    def open_stored(self) -> Iterator[IO[bytes]]:
+        """The file's own bytes, gzipped or not."""
+        if self.fault:
+            raise InputError(self.name, self.fault)
+        path, member = self.copy if self.copy and os.path.exists(self.copy[0]) else (self.path, self.member)
+        with self._naming_faults(), ExitStack() as stack:
+            stream: IO[bytes] = stack.enter_context(Path(path).open("rb"))
+            # An index of a gzipped tar would cost a whole pass, and spare no inflating.
+            index = _index(path) if member and not _starts_with(stream, GZIP_MAGIC) else {}
+            while member:
+                stream = stack.enter_context(_inflated(stream))
+                entry, member = (index[member], None) if member in index else _search(stream, member)
+                stream, index = stack.enter_context(_open_entry(stream, entry)), {}
+            yield stream
 
     @contextmanager
     def on_disk(self) -> Iterator[Path]:
         """The content as a plain file, for libraries that need one. A copy is temporary."""
-        with self.open() as stream:
-            if self.member is None and not isinstance(stream, igzip.IGzipFile):
-                yield Path(self.path)
-                return
-            with tempfile.TemporaryDirectory(prefix="tracediff-") as folder:
-                copy = Path(folder, "trace")
-                with copy.open("wb") as out:
-                    shutil.copyfileobj(stream, out)
-                yield copy
+        with ExitStack() as stack:
+            with self.open_stored() as stored:
+                plain = Path(self.path)
+                if self.member or _starts_with(stored, GZIP_MAGIC):
+                    plain = Path(
+                        stack.enter_context(tempfile.TemporaryDirectory(prefix="tracediff-")), "trace"
+                    )
+                    _unpack(stored, plain)
+            yield plain
 
-    def _open_stored(self, stack: ExitStack) -> IO[bytes]:
-        if self.member is None:
-            return stack.enter_context(Path(self.path).open("rb"))
-        if zipfile.is_zipfile(self.path):
-            return stack.enter_context(stack.enter_context(zipfile.ZipFile(self.path)).open(self.member))
-        member = stack.enter_context(tarfile.open(self.path)).extractfile(self.member)  # noqa: SIM115
-        return cast(IO[bytes], member)
+    def members(self, plain: Path) -> dict[str, int | None]:
+        """The size of each file in this archive, whose content lies at `plain`. A link has none."""
+        with self._naming_faults():
+            return {name: _size(entry) for name, entry in _index(str(plain)).items()}
+
+    @contextmanager
+    def _naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except _RefusedError as e:
+            raise InputError(self.name, str(e)) from None
+        except EOFError:
+            raise InputError(self.name, "the gzip data is cut short") from None
+        except (zipfile.BadZipFile, tarfile.TarError, struct.error, NotImplementedError) as e:
+            raise InputError(
+                self.name, f"the archive is cut short or damaged ({e}); fetch it again"
+            ) from None
+        except (igzip.BadGzipFile, _IsalError, zlib.error, lzma.LZMAError) as e:
+            raise InputError(self.name, f"the compressed data is damaged ({e})") from None
+        except OSError as e:
+            raise InputError(self.name, (e.strerror or str(e)).lower()) from None
+
+
+def _starts_with(stream: IO[bytes], magic: bytes | tuple[bytes, ...]) -> bool:
+    return cast(io.BufferedReader, stream).peek(4).startswith(magic)
+
+
+def _check_expansion(inflated_bytes: int, stored_bytes: int) -> None:
+    if inflated_bytes > MAX_INFLATED_BYTES:
+        raise _RefusedError(f"it unpacks to more than the limit of {MAX_INFLATED_BYTES >> 30:,} GB")
+    if inflated_bytes > max(HARMLESS_BYTES, MAX_EXPANSION * stored_bytes):
+        raise _RefusedError(f"it expands more than the limit of {MAX_EXPANSION} times, which no trace does")
+
+
+class _BoundedGzip(io.RawIOBase):
+    """Gzip states no size that can be trusted, so the limits are checked while it is read."""
+
+    def __init__(self, stored: IO[bytes]) -> None:
+        self._stored = stored
+        self._gzip: io.BufferedIOBase = igzip.IGzipFile(fileobj=stored, mode="rb")  # type: ignore[no-untyped-call]
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._gzip.readinto1(buffer)
+        _check_expansion(self.tell(), self._stored.tell())
+        return count
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._gzip.seek(offset, whence)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+
+def _inflated(stored: IO[bytes]) -> IO[bytes]:
+    return io.BufferedReader(_BoundedGzip(stored)) if _starts_with(stored, GZIP_MAGIC) else stored
+
+
+def _unpack(stored: IO[bytes], target: Path) -> None:
+    try:
+        with target.open("wb") as out:
+            shutil.copyfileobj(_inflated(stored), out, 1 << 20)
+    except OSError as e:
+        if e.errno is None:
+            raise
+        raise _RefusedError(
+            f"it cannot be unpacked in {tempfile.gettempdir()} ({e.strerror}); "
+            "set TMPDIR to a folder with room"
+        ) from None
+
+
+def _size(entry: Entry) -> int | None:
+    if isinstance(entry, zipfile.ZipInfo):
+        return entry.file_size
+    return entry.size if entry.isfile() else None
+
+
+def _tidy(name: str) -> str:
+    return "/".join(part for part in re.split(r"[/\\]", name) if part.strip("."))
+
+
+def _entries(archive: IO[bytes]) -> Iterator[tuple[str, Entry]]:
+    if _starts_with(archive, ZIP_MAGICS):
+        for info in zipfile.ZipFile(archive).infolist():
+            if info.flag_bits & 1:
+                raise _RefusedError(
+                    "the archive is encrypted; unpack it with its password and give the folder"
+                )
+            _check_expansion(info.file_size, info.compress_size)
+            if not info.filename.endswith(("/", "\\")):
+                yield _tidy(info.filename), info
+        return
+    tar = tarfile.TarFile(fileobj=archive)
+    earlier: dict[str, tarfile.TarInfo] = {}
+    for header in tar:
+        if not header.isdir():
+            earlier[header.name] = earlier.get(header.linkname, header) if header.islnk() else header
+            yield _tidy(header.name), earlier[header.name]
+    # tarfile takes a missing or broken header for the end.
+    archive.seek(tar.offset)
+    if archive.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise tarfile.ReadError("no end marker")
+
+
+def _index(path: str) -> dict[str, Entry]:
+    """A process lists an archive once, however many of its members it opens."""
+    status = os.stat(path)
+    return _read_index(path, status.st_size, status.st_ctime_ns)
+
+
+@lru_cache(maxsize=8)
+def _read_index(path: str, size: int, _changed_ns: int) -> dict[str, Entry]:
+    index = {}
+    with Path(path).open("rb") as archive:
+        for count, (name, entry) in enumerate(_entries(archive)):
+            if count >= MAX_MEMBERS:
+                raise _RefusedError(f"it holds more than the limit of {MAX_MEMBERS:,} files")
+            index[name] = entry
+    _check_expansion(sum(_size(entry) or 0 for entry in index.values()), size)
+    return index
+
+
+def _search(archive: IO[bytes], member: str) -> tuple[Entry, str | None]:
+    """The entry that is `member` or holds it, and what is left of the name."""
+    for name, entry in _entries(archive):
+        if f"{member}/".startswith(f"{name}/") and _size(entry) is not None:
+            return entry, member[len(name) + 1 :] or None
+    raise _RefusedError("no such file in the archive")
+
+
+def _open_entry(archive: IO[bytes], entry: Entry) -> IO[bytes]:
+    if isinstance(entry, tarfile.TarInfo):
+        archive.seek(entry.offset)
+        return cast(IO[bytes], tarfile.TarFile(fileobj=archive).extractfile(entry))
+    # ZipFile.open would need the whole directory read again. The data follows the member's local header.
+    archive.seek(entry.header_offset)
+    name_bytes, extra_bytes = struct.unpack("<26xHH", archive.read(30))
+    archive.seek(name_bytes + extra_bytes, os.SEEK_CUR)
+    try:
+        return cast(IO[bytes], zipfile.ZipExtFile(archive, "r", entry))
+    except NotImplementedError:
+        raise _RefusedError("this zip compression is not supported; unpack the archive first") from None

@@ -1,0 +1,250 @@
+"""Find the traces in a file, folder or archive, and group them into configurations."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tracediff.errors import InputError
+from tracediff.parse import layout
+from tracediff.parse.layout import pair_names
+from tracediff.parse.source import MAX_MEMBERS, ZIP_MAGICS, Source
+
+__all__ = ["Artifact", "Configuration", "TraceFile", "open_artifact", "pair_names"]
+
+MAX_NESTING = 3
+"""Archives within archives. A CI download of tarballs has two levels."""
+
+_HEAD_BYTES = 16 << 10
+_OTHER_ARCHIVE = re.compile(rb"\xfd7zXZ\x00|BZh[1-9]1AY|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a")
+# Only to tell the folders of traces from folders of results. The readers judge each file.
+_TRACE_NAME = re.compile(r"(trace\.(json|csv)|[.-](pf)?trace|\.(db|sqlite|rpd|nsys-rep|pb))(\.gz)?$")
+_TRACE_HEAD = re.compile(
+    rb'"(traceEvents|deviceProperties|ph|rocprofiler-sdk-tool)"|Start_Timestamp|BeginNs'
+    rb"|\ASQLite format|\A\n[^\0]{0,200}[\0-\x08]"
+)
+
+
+@dataclass(frozen=True)
+class TraceFile:
+    source: Source
+    rank: int | None
+    """Where the path says."""
+    worker: str
+    """The same for all captures and stages of one process."""
+    stage: str | None
+    """`prefill` or `decode`, where the path says."""
+
+
+@dataclass(frozen=True)
+class Configuration:
+    name: str
+    files: list[TraceFile]
+    captures: list[Source]
+    """Traces of graph capture that lie beside the run."""
+
+
+@dataclass(frozen=True)
+class Artifact:
+    name: str
+    configurations: list[Configuration]
+    skipped: list[tuple[str, str]]
+    """Each file that was passed over, and why."""
+
+
+@contextmanager
+def open_artifact(path: str | os.PathLike[str]) -> Iterator[Artifact]:
+    """List what lies at `path`. Its sources outlive the context, but may then be slower to open."""
+    given = os.fspath(path)
+    root = Path(os.path.abspath(given))
+    if not os.path.exists(given):
+        raise InputError(
+            given, "no such file or folder; give a trace, or a folder, .zip or .tar.gz of traces"
+        )
+    if not (root.is_dir() or root.is_file()):
+        raise InputError(given, "a pipe or device cannot be read twice; save the trace to a file")
+    with ExitStack() as stack:
+        listing = _Listing(given, stack)
+        if root.is_dir():
+            listing.add_folder(root)
+        elif not listing.add_archive("", source := _on_disk(root), _head(source), depth=0):
+            yield _single_file(root, source)
+            return
+        yield listing.artifact(root.name)
+
+
+def _on_disk(path: Path) -> Source:
+    return Source(str(path), size=path.stat().st_size if os.path.isfile(path) else 0)
+
+
+def _head(source: Source) -> bytes | None:
+    """None for a file that cannot be read, which its reader will report."""
+    try:
+        with source.open() as stream:
+            return stream.read(_HEAD_BYTES)
+    except InputError:
+        return None
+
+
+def _single_file(path: Path, source: Source) -> Artifact:
+    if not source.size:
+        raise InputError(source.name, "the file is empty; export or download the trace again")
+    name = layout.stem(path.name)
+    beside = [path.with_name(f"{name}_capture{path.name.removeprefix(name)}")]
+    with suppress(OSError):
+        for pattern in ("*capture*", *(f"{folder}/*" for folder in layout.CAPTURE_FOLDERS)):
+            found = sorted(path.parent.glob(pattern))
+            beside += [p for p in found if layout.passed_over(_relative(p, path.parent)) == layout.CAPTURE]
+    captures = [p for p in beside if p != path and os.path.isfile(p)]
+    files = _trace_files([(source, layout.place("/".join(path.parts[-3:])))])
+    skipped = [(_relative(p, path.parent), layout.CAPTURE) for p in captures]
+    return Artifact(name, [Configuration(name, files, [_on_disk(p) for p in captures])], skipped)
+
+
+def _relative(path: Path, folder: Path) -> str:
+    return path.relative_to(folder).as_posix()
+
+
+def _trace_files(found: list[tuple[Source, layout.Place]]) -> list[TraceFile]:
+    ranks = layout.ranks([place for _, place in found])
+    return [TraceFile(s, rank, p.worker, p.stage) for (s, p), rank in zip(found, ranks, strict=True)]
+
+
+def _holds_all(gzipped: Source, plain: Source) -> bool:
+    """Exporters write the plain file, gzip it, then delete it. After a kill only the plain one is whole."""
+    try:
+        with gzipped.open_stored() as stored:
+            stored.seek(max(gzipped.size - 4, 0))
+            if int.from_bytes(stored.read(4), "little") == plain.size % 2**32:
+                return True
+        with gzipped.open() as stream:
+            return sum(map(len, iter(lambda: stream.read(1 << 20), b""))) >= plain.size
+    except InputError:
+        return False
+
+
+class _Listing:
+    """Every file under one path, by its relative name. An archive counts as a folder."""
+
+    def __init__(self, given: str, stack: ExitStack) -> None:
+        self.given = given
+        self.stack = stack
+        self.sources: dict[str, Source] = {}
+        self.skipped: dict[str, str] = {}
+        self.likely: set[str] = set()
+        self.count = 0
+
+    def add_folder(self, root: Path) -> None:
+        def refuse(error: OSError) -> None:
+            raise InputError(error.filename, str(error.strerror).lower())
+
+        visited = set()
+        for folder, folders, files in os.walk(root, onerror=refuse, followlinks=True):
+            visited.add(os.path.realpath(folder))
+            folders.sort(key=lambda name: (os.path.islink(Path(folder, name)), name))
+            for path in [Path(folder, name) for name in folders]:
+                target = os.path.realpath(path)
+                if path.name.startswith(".") or target in visited or root.is_relative_to(target):
+                    folders.remove(path.name)
+                    self.skipped[_relative(path, root)] = "a hidden folder, or a link to one already listed"
+                visited.add(target)
+            for path in [Path(folder, name) for name in files]:
+                self.add(_relative(path, root), _on_disk(path) if os.path.isfile(path) else None, depth=0)
+
+    def add(self, name: str, source: Source | None, depth: int) -> None:
+        self.count += 1
+        if self.count > MAX_MEMBERS:
+            raise InputError(self.given, f"it holds more than the limit of {MAX_MEMBERS:,} files")
+        if source is None:
+            self.skipped[name] = "a link or special file"
+            return
+        if reason := layout.passed_over(name):
+            self.sources[name], self.skipped[name] = source, reason
+            return
+        head = _head(source)
+        try:
+            if self.add_archive(f"{name}/", source, head, depth):
+                return
+        except InputError as error:
+            if self.count > MAX_MEMBERS:
+                raise
+            # It stands for the folder that it would have been, so that it spoils only that configuration.
+            name = name if _TRACE_NAME.search(name.rpartition(".")[0]) else f"{name}/archive"
+            source, head = replace(source, fault=error.cause), None
+        self.sources[name] = source
+        if head is None or _TRACE_NAME.search(name) or _TRACE_HEAD.search(head):
+            self.likely.add(name)
+
+    def add_archive(self, prefix: str, archive: Source, head: bytes | None, depth: int) -> bool:
+        """False if it is no archive."""
+        if head and _OTHER_ARCHIVE.match(head):
+            raise InputError(archive.name, "only zip, tar and gzip are read in place; unpack it first")
+        if not (head and (head.startswith(ZIP_MAGICS) or head[257:263] in (b"ustar\0", b"ustar "))):
+            return False
+        if depth >= MAX_NESTING:
+            raise InputError(
+                archive.name, f"archives are nested more than {MAX_NESTING} deep; unpack it first"
+            )
+        plain = self.stack.enter_context(archive.on_disk())
+        for name, size in archive.members(plain).items():
+            member = f"{archive.member}/{name}" if archive.member else name
+            copy = None if str(plain) == archive.path else (str(plain), name)
+            self.add(
+                prefix + name, None if size is None else Source(archive.path, member, size, copy), depth + 1
+            )
+        return True
+
+    def artifact(self, root: str) -> Artifact:
+        self._skip_duplicates()
+        places = {name: layout.place(f"{root}/{name}") for name in sorted(self.sources, key=layout.natural)}
+        likely = {places[name].folders for name in self.likely - self.skipped.keys()}
+        runs = defaultdict(list)
+        captures = defaultdict(list)
+        for name, place in places.items():
+            if self.skipped.get(name) == layout.CAPTURE:
+                captures[place.folders].append(self.sources[name])
+            elif name not in self.skipped and likely and place.folders not in likely:
+                self.skipped[name] = "nothing in its folder is a trace"
+            elif name not in self.skipped:
+                runs[place.folders].append((self.sources[name], place))
+        if not likely:
+            self._refuse_analysis(root)
+        if not runs:
+            counts = ", ".join(
+                f"{n} × {reason}" for reason, n in Counter(self.skipped.values()).most_common()
+            )
+            raise InputError(
+                self.given,
+                f"it holds no traces ({counts or 'it is empty'}); "
+                "give the folder that the profiler wrote to, or one trace by its own path",
+            )
+        names = layout.configuration_names(runs, default=layout.stem(root))
+        configurations = [Configuration(names[key], _trace_files(runs[key]), captures[key]) for key in runs]
+        return Artifact(
+            layout.stem(root),
+            sorted(configurations, key=lambda c: layout.natural(c.name)),
+            sorted(self.skipped.items(), key=lambda item: layout.natural(item[0])),
+        )
+
+    def _skip_duplicates(self) -> None:
+        names = self.sources.keys() - self.skipped.keys()
+        for plain in names:
+            if (gzipped := f"{plain}.gz") in names:
+                if _holds_all(self.sources[gzipped], self.sources[plain]):
+                    self.skipped[plain] = "the plain twin of a .gz"
+                else:
+                    self.skipped[gzipped] = "cut short; its plain twin is read instead"
+        self.skipped |= layout.duplicates(names - self.skipped.keys())
+
+    def _refuse_analysis(self, root: str) -> None:
+        if match := re.search(r"profiler-analysis(-\d+)?", "\n".join([root, *self.sources])):
+            raise InputError(
+                self.given,
+                "this artifact holds summaries and no traces; "
+                f"download regression-traces{match[1] or '-<run>'} from the same workflow run",
+            )

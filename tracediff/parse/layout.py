@@ -1,0 +1,219 @@
+"""What paths mean: which files are no traces, and the configuration, rank, process and stage of the rest."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+CAPTURE = "a trace of graph capture"
+CAPTURE_FOLDERS = ("capture_traces", "graph_capture_profile")
+TOP_LEVEL = "(top level)"
+
+_PASSED_OVER = [
+    (re.compile(pattern, re.IGNORECASE), reason)
+    for pattern, reason in [
+        (r"(^|/)(\.|__MACOSX(/|$))", "a hidden file"),
+        # profiler_out_0.txt, server.log.1
+        (r"\.(log(\.\d+)?|txt|out|err|md|html?|ya?ml|toml|sh|py|ipynb)(\.gz)?$", "a log or text"),
+        # 1755163919.44-TP-0-memory.pickle
+        (r"\.(pickle|pkl|pt|pth|npy|npz|safetensors)(\.gz)?$", "a pickle or saved tensors"),
+        (r"\.(png|jpe?g|svg|pdf|xlsx|docx|pptx|whl)$", "a picture or document"),
+        (r"\.(db|sqlite|rpd)-(wal|shm|journal)$", "a side file of SQLite"),
+        # capture_traces/bs_32_q_1_rank0.json.gz, capture_graph_Qwen3_ts_20260401_101500_123.pt.trace.json.gz
+        (rf"(^|/)({'|'.join(CAPTURE_FOLDERS)})/", CAPTURE),
+        (r"(^|/)(capture_graph_|graph_capture_rank|cuda_graph_capture-)[^/]*$", CAPTURE),
+        # node7_4242.async_llm.1755163919446735900.pt.trace.json.gz
+        (r"\.async_llm\.[^/]*$", "vLLM's front end, which has no GPU work"),
+        # 4242_hip_api_trace.csv, 4242_kernel_stats.csv
+        (
+            r"(_stats|agent_info|counter_collection|(_api|memory_copy|memory_allocation|scratch_memory)_trace)"
+            r"\.csv(\.gz)?$",
+            "a side table of rocprofv3",
+        ),
+    ]
+]
+# One recording in several forms, the most useful first.
+_FORMS = [("results.db", "kernel_trace.csv", "results.pftrace", "results.json"), (".sqlite", ".nsys-rep")]
+_SUFFIX = re.compile(
+    r"(\.(pt|trace|json|csv|db|sqlite3?|rpd|pftrace|perfetto-trace|pb|gz|zip|tar|tgz|xz|bz2|zst|7z|rar))+$",
+    re.IGNORECASE,
+)
+
+_TIMESTAMP = (
+    r"ts_\d{8}_\d{6}_\d+"  # ATOM: ts_20260810_185240_123
+    r"|\d{9,}(\.\d+|-[0-9a-f]{8}(?![0-9a-z]))?"  # 1755163919.4467359, 1755163919-9f3c2a1b, a CI run's id
+    # 20260810-185240, 2026-08-10T18:52:40Z. The years leave out lengths such as 2000 and 2048.
+    r"|20[23]\d(?P<d>[-_.]?)(0[1-9]|1[0-2])(?P=d)[0-3]\d([-_T ][0-2]\d(?P<t>[-_:.]?)[0-5]\d(?P=t)[0-5]\dZ?)?"
+)
+_TIME = re.compile(rf"[-_.]?(?<!\d)({_TIMESTAMP})(?!\d)")
+_RUN_ID = re.compile(
+    r"(?<![0-9a-z])("
+    r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    rf"|((run|job|build|attempt)[-_]?(id[-_]?)?)?({_TIMESTAMP})"
+    r"|(run|job|build|attempt)[-_]?(id[-_]?)?\d+(?![-_]\d)"  # run-42, but not run-8192-1024-4
+    r"|(?=\d*[a-f])(?=[a-f]*\d)(?!\d+b(?![0-9a-z]))[0-9a-f]{7,40}"  # a commit
+    r")(?![0-9a-z])",
+    re.IGNORECASE,
+)
+
+_STAGES = {"prefill": "prefill", "extend": "prefill", "decode": "decode"}
+_STAGE_IN_NAME = re.compile(r"(-(?:TP|DP|PP|EP)-\d+)-(EXTEND|DECODE|prefill|decode)$")
+_RANK_FOLDER = re.compile(r"(pp(?P<pp>\d+)_)?rank[-_]?(?P<rank>\d+)", re.IGNORECASE)  # rank_3, pp1_rank_3
+_DP_FOLDER = re.compile(r"(pp(?P<pp>\d+)_)?dp(?P<dp>\d+)_tp(?P<rank>\d+)")  # dp1_tp3
+_RANKS_IN_NAME = [
+    re.compile(r"dp(?P<dp>\d+)_pp(?P<pp>\d+)_tp\d+\w*_rank(?P<rank>\d+)"),  # vLLM: dp0_pp0_tp3_dcp0_ep3_rank3
+    re.compile(r"(^|-)TP-(?P<rank>\d+)(-DP-(?P<dp>\d+))?(-PP-(?P<pp>\d+))?(-EP-\d+)?$"),  # SGLang
+    re.compile(r"^(.*[^a-z])?rank[-_]?(?P<rank>\d{1,6})(?!\d)", re.IGNORECASE),  # decode_rank3, 5f3a1-rank-3
+]
+_HOST_FOLDER = re.compile(r"(node|host|worker|ip)[-_]?\d[-_\d]*", re.IGNORECASE)
+_PLAIN_FOLDER = re.compile(r"((torch|vllm|sglang)[-_])?(traces?|profil(es?|er|ing))|plugins", re.IGNORECASE)
+_ROCPROF_PROCESS = re.compile(r"\d+_(results|kernel_trace)")
+_ENDS_IN_SIZES = re.compile(r"\d{3,}[-_]\d{2,}[-_]\d+$")
+
+
+class Place(NamedTuple):
+    """What one path says."""
+
+    folders: tuple[str, ...]
+    """The folders that lead to its configuration."""
+    host: str
+    position: tuple[int, int, int] | None
+    """Data-parallel group, pipeline stage, and rank within them."""
+    worker: str
+    stage: str | None
+
+
+def stem(name: str) -> str:
+    return _SUFFIX.sub("", name) or name
+
+
+def natural(text: str) -> list[int | str]:
+    """A sort key that puts rank 2 before rank 10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", text))]
+
+
+def passed_over(name: str) -> str | None:
+    """Why a file is no serving trace, where its own name tells."""
+    return next((reason for pattern, reason in _PASSED_OVER if pattern.search(name)), None)
+
+
+def duplicates(names: Collection[str]) -> dict[str, str]:
+    """The files that their neighbours show to be no runs of their own, with the reason."""
+    ranked = {os.path.dirname(name) for name in names if "-TP-" in os.path.basename(name)}
+    reasons = {}
+    for name in names:
+        folder, file = os.path.split(name)
+        if file.startswith("merged-") and "-TP-" not in file and folder in ranked:
+            reasons[name] = "it repeats the traces of the single ranks"
+        if (run := re.sub(r"_capture(?=\.[^/]*$)", "", name)) != name and run in names:
+            reasons[name] = CAPTURE
+        for forms in _FORMS:
+            for i, form in enumerate(forms):
+                if name.endswith(form) and any(
+                    name.removesuffix(form) + better in names for better in forms[:i]
+                ):
+                    reasons[name] = "another form of the recording beside it"
+    return reasons
+
+
+def place(name: str) -> Place:
+    *parents, file = PurePosixPath(name).parts
+    folders = [stem(folder) for folder in parents if folder not in CAPTURE_FOLDERS]
+    # TensorBoard's handler writes {worker}.{time_ns}; long numbers in the worker's name are then its own.
+    process, timed = re.subn(r"\.\d{13,}$", "", stem(file))
+    staged = _STAGE_IN_NAME.search(process)
+    stage = _STAGES[staged[2].lower()] if staged else None
+    process = _STAGE_IN_NAME.sub(r"\1", process)
+    named = next(filter(None, (pattern.search(process) for pattern in _RANKS_IN_NAME)), None)
+
+    ranked: re.Match[str] | None = None
+    hosts: list[str] = []
+    while folders:
+        folder = folders[-1]
+        # A folder like dp2_tp4 that holds ranks is a configuration.
+        may_be_rank = not ranked and (not named or passed_over(name) == CAPTURE)
+        if match := _RANK_FOLDER.fullmatch(folder) or (_DP_FOLDER.fullmatch(folder) if may_be_rank else None):
+            ranked = match
+        elif folder.lower() in ("prefill", "decode"):
+            stage = stage or folder.lower()
+        elif _is_host(folder, process if len(folders) == len(parents) else ""):
+            hosts.insert(0, folder)
+        elif not (_PLAIN_FOLDER.fullmatch(folder) or _TIME.fullmatch(folder)):
+            break
+        folders.pop()
+
+    position = None
+    if match := ranked or named:
+        dp, pp, rank = (int(match.groupdict().get(part) or 0) for part in ("dp", "pp", "rank"))
+        position = dp, pp, rank
+    process = process if timed else _TIME.sub("", process).strip("-_.")
+    worker = "/".join(filter(None, [*hosts, ranked and ranked[0], process]))
+    # An archive often holds a folder of its own name.
+    distinct = tuple(folder for i, folder in enumerate(folders) if folders[i - 1 : i] != [folder])
+    return Place(distinct, "/".join(hosts), position, worker or "trace", stage)
+
+
+def _is_host(folder: str, process: str) -> bool:
+    """rocprofv3 writes {host}/{pid}_results.db, and PyTorch names a process {host}_{pid}."""
+    return bool(
+        _HOST_FOLDER.fullmatch(folder)
+        or (_ROCPROF_PROCESS.fullmatch(process) and not _ENDS_IN_SIZES.search(folder))
+        or re.fullmatch(rf"{re.escape(folder)}_\d{{3,7}}", process)
+    )
+
+
+def ranks(places: list[Place]) -> list[int | None]:
+    """One number for each position in a configuration: its own rank where those all differ."""
+    hosts = {host: i for i, host in enumerate(sorted({p.host for p in places}, key=natural))}
+    points = [(hosts[p.host], *p.position) if p.position else None for p in places]
+    distinct = {point for point in points if point}
+    numbers = {point: point[-1] for point in distinct}
+    for axis in (2, 1, 0):
+        # An axis counts only where ranks start again along it.
+        if len({(*point[:axis], number) for point, number in numbers.items()}) < len(
+            {(*point[: axis + 1], number) for point, number in numbers.items()}
+        ):
+            size = max(numbers.values()) + 1
+            numbers = {point: point[axis] * size + number for point, number in numbers.items()}
+    return [numbers[point] if point else None for point in points]
+
+
+def configuration_names(paths: Collection[tuple[str, ...]], default: str) -> dict[tuple[str, ...], str]:
+    """A name for each configuration's folders, without those that wrap them all."""
+    if len(paths) == 1:
+        return {path: path[-1] if path else default for path in paths}
+    wrapping = len(os.path.commonprefix(list(paths)))  # noqa: RUF071 (tuples compare folder by folder)
+    return {path: "/".join(path[wrapping:]) or TOP_LEVEL for path in paths}
+
+
+def without_run_ids(name: str) -> str:
+    """The words and numbers of a name that stay the same from night to night, joined by `-`."""
+    return "-".join(re.findall(r"[^\W_]+(?:\.\d+)*", _RUN_ID.sub("", name).lower()))
+
+
+def pair_names(base: list[str], current: list[str]) -> tuple[list[tuple[str, str]], list[str], list[str]]:
+    """Pairs of configuration names, then the base and the current names without a partner."""
+    if len(base) == len(current) == 1:
+        return [(base[0], current[0])], [], []
+    partners = {name: name for name in set(base) & set(current)}
+    left, right = (
+        _by_lasting_name(name for name in side if name not in partners) for side in (base, current)
+    )
+    partners |= {names[0]: right[key][0] for key, names in left.items() if len(names) == len(right[key]) == 1}
+    taken = set(partners.values())
+    return (
+        [(name, partners[name]) for name in base if name in partners],
+        [name for name in base if name not in partners],
+        [name for name in current if name not in taken],
+    )
+
+
+def _by_lasting_name(names: Iterable[str]) -> defaultdict[str, list[str]]:
+    groups = defaultdict(list)
+    for name in names:
+        groups[without_run_ids(name)].append(name)
+    return groups
