@@ -3,7 +3,6 @@
 import os
 import re
 import tomllib
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -40,7 +39,7 @@ class Kind(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """Plain words rather than one large regex, which would take longer to compile than a small run to read."""
+    """Mostly plain words: as regexes they would take longer to compile than a small trace to read."""
 
     words: tuple[str, ...]
     also: tuple[str, ...]
@@ -56,9 +55,9 @@ class Rule(NamedTuple):
         )
 
 
-@dataclass(frozen=True, eq=False)
 class Rules:
-    rules: tuple[Rule, ...]
+    def __init__(self, rules: tuple[Rule, ...]) -> None:
+        self.rules = rules
 
     def classify(self, name: str) -> Kind:
         return _classify(self, name)
@@ -69,7 +68,7 @@ def load_rules(extra: str | os.PathLike[str] | None = None) -> Rules:
     return _built_in() if extra is None else Rules(_read(os.fspath(extra)) + _built_in().rules)
 
 
-def words_of(text: str) -> str:
+def _words_of(text: str) -> str:
     """`ns::AllReduceKernel` as `^_ns_all_reduce_kernel_`."""
     return f"^_{_WORD_BREAK.sub('_', text.replace('MoE', 'Moe')).strip('_').lower()}_"
 
@@ -77,14 +76,14 @@ def words_of(text: str) -> str:
 @lru_cache(maxsize=16384)
 def _classify(rules: Rules, name: str) -> Kind:
     symbol = parse(name)
-    words = words_of(f"{symbol.function} {symbol.inner}")
+    words = _words_of(f"{symbol.function} {symbol.inner}")
     found: dict[str, str] = {}
     for rule in rules.rules:
         if not rule.answers.keys() <= found.keys() and rule.matches(words, name):
             found = rule.answers | found
     if "class" not in found and symbol.arguments:
         # Template arguments mislead (a cache's data type, CUTLASS's number types), so they come last.
-        words = words_of(symbol.arguments[:400])
+        words = _words_of(symbol.arguments[:400])
         found = (
             next((r.answers for r in rules.rules if "class" in r.answers and r.matches(words, name)), {})
             | found
@@ -96,10 +95,7 @@ def _classify(rules: Rules, name: str) -> Kind:
 
 
 def _holds_any(text: str, words: tuple[str, ...]) -> bool:
-    for word in words:
-        if word in text:
-            return True
-    return not words
+    return not words or any(map(text.__contains__, words))
 
 
 @cache
@@ -124,7 +120,7 @@ def _read(path: str) -> tuple[Rule, ...]:
     for number, table in enumerate(tables, 1):
         try:
             rules.append(_rule(table))
-        except re.error as error:
+        except (re.error, OverflowError) as error:
             raise InputError(
                 path, f"kernel rule {number}: bad pattern {table['pattern']!r}: {error}"
             ) from error

@@ -1,6 +1,7 @@
 """One spelling for a C++ kernel name, whichever demangler wrote it."""
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,16 +11,34 @@ _ANONYMOUS = ("(anonymous namespace)::", "<unnamed>::", "{anonymous}::")
 _MAX_NESTING = 16  # of parentheses; real names stay under 8
 
 # Kernels that only run the functor or kernel type that they are given.
-_WRAPPER = re.compile(
+_WRAPPER = (
     r"elementwise_(?:kernel|grid)|native::reduce_kernel|multi_tensor_apply|::kentry|trampoline_kernel"
     r"|cutlass\w*::(?:device_kernel|Kernel\d?)$|_op_kernel$|k_bin_bcast"
 )
 # What stands between such a wrapper and the name of the work.
-_PLUMBING = re.compile(
-    r"gpu_\w*kernel|enable_|gfx|lambda|operator|func_wrapper|Tensor[Ll]ist|\w*(?:ary|ise)Op\w*Functor"
+_PLUMBING = (
+    r"gpu_\w*kernel|enable_|gfx|lambda|operator|func_wrapper|type_specialized|Tensor[Ll]ist|\w*(?:ary|ise)Op\w*Functor"
     r"|(?:[AB]Un|Bin)aryFunctor|ReduceOp$|OpaqueType|default_config|target|\w*Float\d|Half|complex"
     r"|(?:float|double|unsigned|signed|int|long|short|char|bool|true|false|const|void|array)$"
 )
+
+_TYPES = {
+    spelling: short
+    for short, spellings in {
+        "bf16": "BFloat16,bfloat16_t,__bf16,__nv_bfloat16,__hip_bfloat16,hip_bfloat16",
+        "fp16": "Half,half,half_t,__half,_Float16",
+        "fp32": "float",
+        "fp64": "double",
+        "fp8": "Float8_e4m3fn,Float8_e4m3fnuz,float_e4m3_t,__nv_fp8_e4m3,__hip_fp8_e4m3",
+        "fp4": "float_e2m1_t,__nv_fp4_e2m1",
+        "int64": "long",
+        "int32": "int",
+        "int8": "signed char",
+        "uint8": "unsigned char",
+        "bool": "bool",
+    }.items()
+    for spelling in spellings.split(",")
+}
 
 
 class Symbol(NamedTuple):
@@ -31,7 +50,7 @@ class Symbol(NamedTuple):
 def demangled(name: str) -> str:
     """The name as the compiler's source had it, without ROCm's `.kd`."""
     name = name.strip().removesuffix(" [clone .kd]").removesuffix(" (.kd)").removesuffix(".kd")
-    return (name.startswith("_Z") and demangle(name)) or name
+    return (name.startswith("_Z") and name.isascii() and demangle(name)) or name
 
 
 @lru_cache(maxsize=16384)
@@ -50,11 +69,22 @@ def parse(name: str) -> Symbol:
         text = re.sub(r"::[A-Z]+_\d\w*_NS::", "::", text)  # a library's version
     function = re.split(r"[<(]", text, maxsplit=1)[0]
     arguments = _respell(text[len(function) :])
-    return Symbol(function, arguments, _inner(arguments) if _WRAPPER.search(function) else "")
+    if arguments and not arguments.startswith("<"):
+        return Symbol(text)  # the parentheses were not a parameter list
+    return Symbol(function, arguments, _inner(arguments) if re.search(_WRAPPER, function) else "")
+
+
+def unqualified(name: str) -> str:
+    return name.rpartition("::")[2]
+
+
+def data_types(arguments: str) -> Iterator[str]:
+    """The number types among template arguments, in order and by their usual short names."""
+    return (_TYPES[word] for word in re.findall(r"[\w ]+", arguments) if word in _TYPES)
 
 
 def _respell(text: str) -> str:
-    if text.endswith(")") and (start := text.rfind(">(")) > 0 and _is_one_group(text[start + 1 :]):
+    if text.endswith(")") and (start := text.rfind(">(")) > 0 and text.count(")", start) == 1:
         text = text[: start + 1]  # only a short cut: parameters are often most of the name
     if "lambda" in text:
         text = re.sub(r"::operator ?\(\)(?:\(\)(?: const)?)?", "", text)
@@ -81,12 +111,8 @@ def _respell(text: str) -> str:
     return text.replace("std::bfloat16_t", "__bf16")
 
 
-def _is_one_group(text: str) -> bool:
-    return text.count("(") == text.count(")") == 1
-
-
 def _inner(arguments: str) -> str:
     for match in re.finditer(r"[<,&]([A-Za-z_][\w:]*)", arguments):
-        if not _PLUMBING.match(match[1].removesuffix("::").rpartition("::")[2]) or "::lambda" in match[1]:
+        if "::lambda" in match[1] or not re.match(_PLUMBING, unqualified(match[1])):
             return match[1].partition("::lambda")[0]
     return ""
