@@ -140,7 +140,7 @@ def _shortened(text: str) -> str:
     if tile and _STEM_WIDTH // 2 < tile.end() < _STEM_WIDTH:
         return text[: tile.end()] + "…"
     kept = tile if tile and tile.end() >= _STEM_WIDTH else re.search(r"(?:_|[A-Z])[a-z\d]+$", text[-14:])
-    tail = kept[0] if kept else ""
+    tail = kept[0] if kept and kept[0].lower().lstrip("_") != "kernel" else ""
     room = _STEM_WIDTH - 1 - len(tail)
     cut = text.rfind("_", room * 2 // 3, room + 1)
     return f"{text[: cut if cut > 0 else room]}…{tail}"
