@@ -175,6 +175,10 @@ def test_decoys_are_passed_over_with_a_reason(write, kind):
     assert [Path(s.name).name for s in configuration.captures] == [Path(name).name for name in captures]
 
 
+def test_a_configuration_of_broken_files_is_left_for_the_reader_to_report(write):
+    assert names(write({"a/t.json": TRACE, "b/t.json": b"", "c/t.json.gz": GZ[:-12]})) == ["a", "b", "c"]
+
+
 def test_a_merged_trace_is_taken_when_it_is_all_there_is(write):
     assert len(files(write(["merged-1.trace.json.gz"]))) == 1
 
@@ -235,6 +239,13 @@ def test_a_cut_off_archive_is_refused(write, kind, end):
     path = write({"a.json": NOISE, "b.json": TRACE}, kind)
     path.write_bytes(packed(kind, {"a.json": NOISE, "b.json": TRACE})[:end])
     with pytest.raises(InputError, match=r"run: .*cut short"):
+        listed(path)
+
+
+def test_a_damaged_name_in_a_zip_is_refused(write):
+    path = write(["é.json"], "zip")
+    path.write_bytes(path.read_bytes().replace("é".encode(), b"\xff\xff"))
+    with pytest.raises(InputError, match="damaged"):
         listed(path)
 
 

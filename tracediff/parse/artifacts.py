@@ -177,7 +177,8 @@ class _Listing:
             name = name if _TRACE_NAME.search(name.rpartition(".")[0]) else f"{name}/archive"
             source, head = replace(source, fault=error.cause), None
         self.sources[name] = source
-        if head is None or _TRACE_NAME.search(name) or _TRACE_HEAD.search(head):
+        broken = head is None or (not head and name.endswith((".json", ".gz")))
+        if broken or _TRACE_NAME.search(name) or _TRACE_HEAD.search(head or b""):
             self.likely.add(name)
 
     def add_archive(self, prefix: str, archive: Source, head: bytes | None, depth: int) -> bool:

@@ -18,7 +18,7 @@ _PASSED_OVER = [
     for pattern, reason in [
         (r"(^|/)(\.|__MACOSX(/|$))", "a hidden file"),
         # profiler_out_0.txt, server.log.1
-        (r"\.(log(\.\d+)?|txt|out|err|md|html?|ya?ml|toml|sh|py|ipynb)(\.gz)?$", "a log or text"),
+        (r"\.(log(\.\d+)?|txt|tsv|out|err|md|html?|ya?ml|toml|sh|py|ipynb)(\.gz)?$", "a log or text"),
         # 1755163919.44-TP-0-memory.pickle
         (r"\.(pickle|pkl|pt|pth|npy|npz|safetensors)(\.gz)?$", "a pickle or saved tensors"),
         (r"\.(png|jpe?g|svg|pdf|xlsx|docx|pptx|whl)$", "a picture or document"),
@@ -37,7 +37,7 @@ _PASSED_OVER = [
     ]
 ]
 # One recording in several forms, the most useful first.
-_FORMS = [("results.db", "kernel_trace.csv", "results.pftrace", "results.json"), (".sqlite", ".nsys-rep")]
+_FORMS = [("_results.db", "_kernel_trace.csv", "_results.pftrace", "_results.json"), (".sqlite", ".nsys-rep")]
 _SUFFIX = re.compile(
     r"(\.(pt|trace|json|csv|db|sqlite3?|rpd|pftrace|perfetto-trace|pb|gz|zip|tar|tgz|xz|bz2|zst|7z|rar))+$",
     re.IGNORECASE,

@@ -184,7 +184,11 @@ def _tidy(name: str) -> str:
 
 def _entries(archive: IO[bytes]) -> Iterator[tuple[str, Entry]]:
     if _starts_with(archive, ZIP_MAGICS):
-        for info in zipfile.ZipFile(archive).infolist():
+        try:
+            infos = zipfile.ZipFile(archive).infolist()
+        except UnicodeDecodeError:
+            raise zipfile.BadZipFile("a member's name is unreadable") from None
+        for info in infos:
             if info.flag_bits & 1:
                 raise _RefusedError(
                     "the archive is encrypted; unpack it with its password and give the folder"
