@@ -14,6 +14,7 @@ from tracediff.parse.trace import ReadOptions, Recording
 from tracediff.parse.trace_processor import CHUNK_BYTES, Session, loaded
 
 DROPPED = "slice_drop_overlapping_complete_event"
+JSON_LOSSES = (DROPPED, "json_tokenizer_failure", "json_parser_failure")
 PROTOBUF_LOSSES = (
     DROPPED,
     "traced_buf_chunks_discarded",
@@ -53,12 +54,8 @@ def _read_protobuf(session: Session, source: Source, options: ReadOptions) -> Re
 
 
 def _read_json(session: Session, source: Source, options: ReadOptions) -> Recording:
-    faults = dict(
-        session.rows(
-            f"SELECT name, value FROM stats WHERE value > 0 AND (name = '{DROPPED}' OR name GLOB 'json_*_failure')"
-        )
-    )
-    header, is_object, _ = source.head(CHUNK_BYTES).partition(b'"traceEvents"')
+    faults = dict(session.rows(f"SELECT name, value FROM stats WHERE value > 0 AND name IN {JSON_LOSSES}"))
+    header, is_object, _ = session.head.partition(b'"traceEvents"')
     # trace_processor does not say which events it dropped, nor that a bare array is cut short.
     whole = chrome.read(source, options) if faults or not is_object or session.cut_short else None
     recording = fetch(session.rows, is_json=True).to_recording(source.name, options)

@@ -73,6 +73,9 @@ def fetch(query: Query, *, is_json: bool) -> Slices:
         if is_json and track.tid is None:  # Asynchronous and global events.
             return None
         process, thread = track.process, track.tid if is_json else track.name or track.tid
+        # A pid that was text, such as "[TP00] 0" in SGLang's merged traces, survives only as the name.
+        if is_json and (track.process_name or "").startswith("["):
+            process = str(track.process_name)
         if track.is_render_stage:
             category, name = _render_stage(name, args, marks_kernels)
             process = track.gpu or 0
@@ -134,7 +137,7 @@ def _is_compute(args: Args) -> bool:
 
 
 def _render_stage(name: str, args: Args, marks_kernels: bool) -> tuple[str, str]:
-    """Its category, as Kineto would give it, and its name. The stage's name shows only if the event has none."""
+    """Its category as Kineto would give it, and its name. Only a nameless event shows its stage's name."""
     if name == "Kernel":
         return "kernel", args.get("kernel_demangled_name") or args.get("kernel_name") or name
     if name in ("EventRecord", "HostNode"):

@@ -46,6 +46,8 @@ class Session(TraceProcessor):
     """Talks to the binary through pipes. perfetto's own HTTP server takes a second to start, is
     reached through any configured proxy, and stays behind when Python is killed."""
 
+    head = b""
+    """The first bytes of the content."""
     cut_short = False
     """The gzip data ended early, and what there was is loaded."""
     fault = ""
@@ -62,9 +64,9 @@ class Session(TraceProcessor):
     def load(self, stream: IO[bytes]) -> None:
         try:
             while not self.fault and (chunk := stream.read(CHUNK_BYTES)):
-                self.fault = self._call(
-                    request="TPM_APPEND_TRACE_DATA", append_trace_data=chunk
-                ).append_result.error
+                self.head = self.head or chunk
+                reply = self._call(request="TPM_APPEND_TRACE_DATA", append_trace_data=chunk)
+                self.fault = reply.append_result.error
         except EOFError:
             self.cut_short = True
         self.fault = self.fault or self._call(request="TPM_FINALIZE_TRACE_DATA").finalize_data_result.error
@@ -72,7 +74,7 @@ class Session(TraceProcessor):
     def table(self, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
         if self.fault:
             raise TraceProcessorException(self.fault)
-        result = self.query(sql)
+        result: Any = self.query(sql)
         cells, width = list(result.cells), result.column_count
         return result.column_names, list(zip(*(cells[n::width] for n in range(width)), strict=True))
 
@@ -117,13 +119,14 @@ def _server(binary: str) -> Iterator[subprocess.Popen[bytes]]:
             # waits for its own input to close, however Python ends, and then kills their group.
             guard = subprocess.Popen("read _; kill -9 0", shell=True, stdin=pipe, process_group=0)
             group = stack.enter_context(guard).pid
-        stack.enter_context(suppress(BrokenPipeError))  # From closing the input of a server that died.
         server = subprocess.Popen(
             [binary, "--stdiod"], stdin=pipe, stdout=pipe, stderr=null, process_group=group
         )
-        stack.enter_context(server)
-        stack.callback(server.kill)
-        yield server
+        try:
+            yield server
+        finally:
+            server.kill()
+            server.communicate()  # Closes the pipes, and does not mind a broken one.
 
 
 class _Pipes:
