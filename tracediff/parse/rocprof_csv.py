@@ -1,0 +1,138 @@
+"""rocprofv3's kernel_trace.csv, with the tables of HIP calls, markers and copies that lie beside it."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from tracediff.errors import InputError, NoGpuWorkError, NotATraceError
+from tracediff.parse.columns import BATCH_ROWS, Numbering, collect, join, launch_sizes
+from tracediff.parse.roles import is_launch
+from tracediff.parse.slices import accept_loss
+from tracediff.parse.source import Source
+from tracediff.parse.trace import Dispatch, HostCall, Id, Ints, Label, ReadOptions, Recording
+
+TIMES = ["start_timestamp", "end_timestamp", "correlation_id"]
+SIZES = [f"{size}_size_{axis}" for size in ("grid", "workgroup") for axis in "xyz"]
+
+
+def read(source: Source, options: ReadOptions) -> Recording:
+    recording = Recording()
+    tables = _Tables(options, recording)
+    text = tables.texts.value_of
+
+    def agent(index: int) -> Id:
+        name = text[index].removeprefix("Agent ") if index >= 0 else "0"
+        return int(name) if name.isdecimal() else name
+
+    def kernel(name: int, device: int, stream: int, *sizes: int) -> Dispatch:
+        return Dispatch(text[name], agent(device), stream, True, *launch_sizes(sizes, in_threads=True))
+
+    def copy(name: int, to: int, origin: int, stream: int) -> Dispatch:
+        return Dispatch(text[name], agent(to if agent(to) in gpus else origin), stream, False)
+
+    def call(name: int, process: int, thread: int) -> HostCall | None:
+        return HostCall(text[name], process, thread) if is_launch(text[name]) else None
+
+    kernels = collect(
+        tables.batches(source, ["kernel_name", "agent_id gpu_id"], ["stream_id queue_id", *SIZES]), kernel
+    )
+    if not kernels[0]:
+        raise NoGpuWorkError(source.name, "no GPU work found: the table has no rows")
+    gpus = {dispatch.device for dispatch in kernels[0]}
+    ends = ["direction", "destination_agent_id", "source_agent_id"]
+    copies = collect(tables.batches(_sibling(source, "memory_copy"), ends, ["stream_id"]), copy)
+    recording.dispatches, recording.work = join(kernels, copies)
+    calls = tables.batches(_sibling(source, "hip_api"), ["function"], ["process_id", "thread_id"])
+    recording.host_calls, recording.launches = collect(calls, call)
+    for batch in tables.batches(_sibling(source, "marker_api"), ["function"], ["process_id"]):
+        rows = np.stack(batch, 1).tolist()
+        recording.labels += [
+            Label(text[name], start, start + ns, pid) for start, ns, _, name, pid in rows if ns > 0
+        ]
+    return recording
+
+
+def _sibling(source: Source, domain: str) -> Source | None:
+    name = source.member or source.path
+    if "kernel_trace" not in PurePath(name).name:
+        return None
+    name = f"{domain}_trace".join(name.rsplit("kernel_trace", 1))
+    sibling = replace(source, member=name, copy=None) if source.member else replace(source, path=name)
+    try:
+        with sibling.open_stored():
+            return sibling
+    except InputError as e:
+        if e.cause.startswith("no such file"):
+            return None
+        raise
+
+
+class _Tables:
+    def __init__(self, options: ReadOptions, recording: Recording) -> None:
+        self.options, self.recording = options, recording
+        self.texts = Numbering()
+
+    def batches(self, source: Source | None, texts: list[str], numbers: list[str]) -> Iterator[list[Ints]]:
+        """Start, duration, correlation and the named columns (-1 if missing). A name may list spellings."""
+        if source is None:
+            return
+        lines = self._whole_lines(source)
+        try:
+            header = [name.strip().lower() for name in next(csv.reader(lines), [])]
+            # A table of counters names kernels too, once for each counter.
+            if not {texts[0], *TIMES[:2]} <= set(header) or "counter_name" in header:
+                raise NotATraceError(source.name, "not a trace: a table, but not a trace table of rocprofv3")
+            wanted = [*TIMES, *texts, *numbers]
+            places = [next((header.index(n) for n in names.split() if n in header), None) for names in wanted]
+            used = [place for place in places if place is not None]
+            converters: dict[Any, Any] = {
+                p: self.texts.__getitem__ for p in places[3 : 3 + len(texts)] if p in used
+            }
+            for line in lines:
+                table = np.loadtxt(
+                    chain([line], lines),
+                    dtype=np.int64,
+                    comments=None,
+                    delimiter=",",
+                    quotechar='"',
+                    converters=converters,
+                    usecols=used,
+                    ndmin=2,
+                    max_rows=BATCH_ROWS,
+                )
+                start, end, *rest = (
+                    np.full(len(table), -1) if p is None else table[:, used.index(p)] for p in places
+                )
+                yield [start, end - start, *rest]
+        except (ValueError, csv.Error) as e:
+            raise InputError(source.name, f"a row is damaged ({str(e).partition(' at row')[0]})") from None
+
+    def _whole_lines(self, source: Source) -> Iterator[str]:
+        with source.open() as stream, io.TextIOWrapper(stream, "utf-8-sig", "replace") as text:
+            header = previous = ""
+            try:
+                for line in text:
+                    if line[-1] != "\n" and header and not _is_whole(line, previous, header):
+                        raise EOFError
+                    if line.lstrip(", \n") and line != header:  # Joined tables repeat the header.
+                        header, previous = header or line, line
+                        yield line
+            except EOFError:
+                self.recording.notes += accept_loss(source.name, "it is cut short", self.options)
+                self.recording.partial = True
+
+
+def _is_whole(line: str, previous: str, header: str) -> bool:
+    """For a last row that has no line end, which an editor may have taken."""
+    names, before, cells = (next(csv.reader([text])) for text in (header, previous, line))
+    ends_in_time = names[-1].lower() in TIMES[:2] and previous != header
+    digits = len(before[-1]) if ends_in_time else 1
+    return line.count('"') % 2 == 0 and len(cells) == len(names) and len(cells[-1]) >= digits
