@@ -1,0 +1,98 @@
+"""The fields of a Chrome trace event that tracediff needs, and their rescue from a broken event."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from tracediff.parse.roles import ROLE_OF_CATEGORY, Role
+from tracediff.parse.trace import NO_CORRELATION
+
+
+class Args(Struct, gc=False, frozen=True):
+    """`Raw` fields stay undecoded until one is wanted."""
+
+    correlation: int = NO_CORRELATION
+    grid: tuple[int, ...] = ()
+    block: Raw = Raw()
+    kernel: str = ""
+    name: str = ""
+    correlation_id: int = NO_CORRELATION
+    dims: Raw = field(default=Raw(), name="Input Dims")
+    old_dims: Raw = field(default=Raw(), name="Input dims")
+    types: Raw = field(default=Raw(), name="Input type")
+
+
+class Event(Struct, gc=False):
+    ph: str = ""
+    cat: str = ""
+    name: str = ""
+    pid: int | str = 0
+    tid: int | str = 0
+    ts: float = math.nan
+    dur: float = 0.0
+    args: Args = Args()
+
+
+# Not strict: rocprof and JAX write numbers as strings.
+decode_events = msgspec.json.Decoder(list[Event], strict=False).decode
+decode_event = msgspec.json.Decoder(Event, strict=False).decode
+REJECTED = (msgspec.DecodeError, UnicodeDecodeError)
+LENIENT = json.JSONDecoder(strict=False)
+
+_EVENT_KEYS = [key for key in Event.__struct_encode_fields__ if key != "args"]
+_NAME = re.compile(r'"name"\s*:\s*"(.*?)"\s*(?:,\s*"(?:ph|cat|pid|tid|ts|dur|args)"\s*:|\}\s*$)', re.S)
+_STRAY_BACKSLASH_OR_QUOTE = re.compile(r'(\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])|([\\"])')
+_EVENT_DEBRIS = re.compile(r'"(?:ph|cat|ts|dur|correlation)"\s*:|\x00|\ufffd')
+
+
+def salvage(data: bytes) -> Event | None:
+    """What can be read of an event that the decoder refused. None if GPU work may be lost with it."""
+    text = data.decode(errors="replace")
+    try:
+        fields = LENIENT.decode(text)
+    except ValueError:
+        if not text.startswith("{"):
+            return None if _EVENT_DEBRIS.search(text) else Event()  # a log line between two events
+        if any(len(re.findall(rf'"{key}"\s*:', text)) > 1 for key in ("ph", "ts")):
+            return None  # several events ran together
+        fields = {**pick(text, _EVENT_KEYS), "args": pick(text, Args.__struct_encode_fields__)}
+        if name := _NAME.search(text):
+            escaped = _STRAY_BACKSLASH_OR_QUOTE.sub(lambda m: m[1] or "\\" + m[2], name[1])
+            fields["name"] = LENIENT.decode(f'"{escaped}"')
+        if "ph" not in fields:
+            return None
+    if not isinstance(fields, dict):
+        return Event()
+    if ROLE_OF_CATEGORY.get(str(fields.get("cat"))) is Role.IGNORED:
+        return Event()
+    sound = _sound({key: fields.get(key) for key in _EVENT_KEYS}, Event)
+    if sound.get("ph") == "X" and not {"name", "ts", "dur"} <= sound.keys():
+        return None
+    args = fields.get("args")
+    return decode_event(json.dumps({**sound, "args": _sound(args, Args) if isinstance(args, dict) else {}}))
+
+
+def pick(text: str, keys: list[str] | tuple[str, ...]) -> dict[str, Any]:
+    """The first sound value of each key, wherever it stands in text that is not valid JSON."""
+    found = {}
+    for key in keys:
+        if match := re.search(rf'"{key}"\s*:\s*', text):
+            with suppress(ValueError):
+                found[key] = LENIENT.raw_decode(text, match.end())[0]
+    return found
+
+
+def _sound(fields: dict[str, Any], struct: type[Struct]) -> dict[str, Any]:
+    sound = {}
+    for key in fields.keys() & struct.__struct_encode_fields__:
+        with suppress(msgspec.DecodeError):
+            msgspec.json.decode(json.dumps({key: fields[key]}), type=struct, strict=False)
+            sound[key] = fields[key]
+    return sound

@@ -1,0 +1,60 @@
+"""Tell a file's format by its content, and read it into one `Trace` for each GPU."""
+
+from __future__ import annotations
+
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Callable
+from importlib import import_module
+
+from tracediff.errors import InputError, NotATraceError
+from tracediff.parse.gpus import split_gpus
+from tracediff.parse.source import Source
+from tracediff.parse.trace import ReadOptions, Recording, Trace
+
+_TRACE_SUFFIXES = (
+    ".json",
+    ".json.gz",
+    ".pftrace",
+    ".pftrace.gz",
+    ".perfetto-trace",
+    ".sqlite",
+    ".db",
+    ".rpd",
+)
+
+
+def read_traces(source: Source, options: ReadOptions) -> list[Trace]:
+    # Imported by name, so that a format's libraries cost nothing until it is met.
+    reader: Callable[[Source, ReadOptions], Recording] = import_module(
+        f"tracediff.parse.{_reader(source, options)}"
+    ).read
+    return split_gpus(reader(source, options))
+
+
+def _reader(source: Source, options: ReadOptions) -> str:
+    with source.open() as content:
+        head = content.read(512)
+    text = head.removeprefix(BOM_UTF8).lstrip()
+    # What is named like a trace and is none is a broken trace: a folder must not pass over it.
+    refusal = InputError if source.name.endswith(_TRACE_SUFFIXES) else NotATraceError
+    if head.startswith(b"SQLite format 3\0"):
+        return "sqlite"
+    if head.startswith(b"NVIDIA Tegra Profiler Report") or source.name.endswith((".nsys-rep", ".qdrep")):
+        raise InputError(
+            source.name, "an Nsight Systems report must be exported first: nsys export --type sqlite REPORT"
+        )
+    if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        raise refusal(source.name, "the text is UTF-16; save it as UTF-8")
+    if head.startswith(b"\n") and any(byte < 9 or 13 < byte < 32 for byte in head[:40]):
+        return "perfetto"  # a packet's tag is also a newline, with which JSON may start
+    if text[:1] in (b"{", b"[") or (len(head) >= 512 and not text):
+        return "perfetto" if options.engine == "trace-processor" else "chrome"
+    if b"kernel_name" in text.partition(b"\n")[0].lower():
+        return "rocprof_csv"
+    if not text:
+        raise refusal(source.name, "the file is empty")
+    if text.startswith(b"version https://git-lfs"):
+        raise refusal(source.name, "a Git LFS pointer, not the trace itself; run git lfs pull")
+    raise refusal(
+        source.name, "not a trace: neither Chrome JSON, Perfetto protobuf, SQLite nor a rocprofv3 CSV"
+    )
