@@ -23,9 +23,7 @@ LAYOUTS = {
     "event-per-line": (",\n", {"$": "", '": ': '":', ', "': ',"'}),
     "one-line": (", ", {",$": ", ", "$": ""}),
 }
-SLICE = (
-    '{$"ph": "X", "cat": "%s", "name": %s, "pid": %d, "tid": %d,$"ts": %.3f, "dur": %.3f,$"args": {$%s$}$}'
-)
+SLICE = '{$"ph": "X", "cat": "%s", "name": %s, "pid": %d, "tid": %d,$"ts": %.3f, "dur": %.3f,$"args": {$%s$}$}'
 FLOW = '{$"ph": "%s", "id": %d, "pid": %d, "tid": %d, "ts": %.3f,$"cat": "ac2g", "name": "ac2g", "bp": "e"$}'
 quoted = cache(json.dumps)
 
@@ -64,9 +62,7 @@ def _events(builder: Builder, slice_: str, flow: str, python_frames: int) -> Ite
         yield host("user_annotation", *label[:4], f'"External id": {number}')
     for number, op in enumerate(builder.operators):
         types = json.dumps(["c10::BFloat16"] * len(op.dims or []))
-        yield host(
-            "cpu_op", *op[:4], f'"External id": {number}, "Input type": {types}, "Input Dims": {op.dims}'
-        )
+        yield host("cpu_op", *op[:4], f'"External id": {number}, "Input type": {types}, "Input Dims": {op.dims}')
     for number in range(python_frames):
         name = f"torch/nn/modules/module.py({1700 + number % 90}): _call_impl"
         args = f'"Python parent id": {number}, "Python id": {number + 1}, "Ev Idx": {number}'

@@ -30,10 +30,7 @@ def write_nsight(builder: Builder, path: Path) -> Path:
         copies = ((*placed(w), 8) for w in _work(builder, "gpu_memcpy"))
         _table(db, "CUPTI_ACTIVITY_KIND_MEMCPY", f"{place}, copyKind", copies)
         _table(db, "CUPTI_ACTIVITY_KIND_MEMSET", place, map(placed, _work(builder, "gpu_memset")))
-        calls = (
-            (*_times(s), process | s.thread, s.correlation, strings[f"{s.name}_v7000"])
-            for s in builder.launches
-        )
+        calls = ((*_times(s), process | s.thread, s.correlation, strings[f"{s.name}_v7000"]) for s in builder.launches)
         _table(db, "CUPTI_ACTIVITY_KIND_RUNTIME", "start, end, globalTid, correlationId, nameId", calls)
         labels = ((*_times(s), 59, process | s.thread, s.name, None) for s in builder.labels)
         _table(db, "NVTX_EVENTS", "start, end, eventType, globalTid, text, textId", labels)
@@ -150,9 +147,7 @@ def write_rocpd(builder: Builder, path: Path) -> Path:
         table("info_agent", "id, absolute_index, type, product_name", [(agent, agent, "GPU", builder.gpu)])
         table("info_queue", "id, pid", [(1, HOST_PID)])
         table("info_process", "id, pid", [(HOST_PID, HOST_PID)])
-        table(
-            "info_thread", "id, tid", [(tid, tid) for tid in sorted({HOST_PID, *(s.thread for s in spans)})]
-        )
+        table("info_thread", "id, tid", [(tid, tid) for tid in sorted({HOST_PID, *(s.thread for s in spans)})])
         table("string", "id, string", strings.rows())
         columns = "name, pid, stream_id, dst_agent_abs_index, src_agent_abs_index, stack_id, start, end"
         _table(db, "memory_copies", columns, map(copy, _work(builder, "gpu_memcpy", "gpu_memset")))

@@ -56,9 +56,7 @@ def assert_same_run(recording, expected):
 
 def manifest(corpus, *formats):
     with (corpus / "MANIFEST.tsv").open(encoding="utf-8") as file:
-        found = [
-            row for row in csv.DictReader(file, delimiter="\t") if any(f in row["format"] for f in formats)
-        ]
+        found = [row for row in csv.DictReader(file, delimiter="\t") if any(f in row["format"] for f in formats)]
     assert found
     return found
 

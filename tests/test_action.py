@@ -49,9 +49,7 @@ def test_no_expression_is_pasted_into_a_script():
 
 
 def test_every_input_is_used():
-    assert sorted(STEPS[-1]["env"].values()) == sorted(
-        f"${{{{ inputs.{name} }}}}" for name in ACTION["inputs"]
-    )
+    assert sorted(STEPS[-1]["env"].values()) == sorted(f"${{{{ inputs.{name} }}}}" for name in ACTION["inputs"])
 
 
 def test_inputs_reach_the_command_unchanged(tmp_path):

@@ -11,7 +11,8 @@ import pytest
 
 from tracediff.errors import InputError
 from tracediff.parse import artifacts, layout, source
-from tracediff.parse.artifacts import open_artifact, pair_names
+from tracediff.parse.artifacts import open_artifact
+from tracediff.parse.layout import pair_names
 from tracediff.parse.source import Source
 
 TRACE = b'{"traceEvents": []}'
@@ -100,11 +101,7 @@ def test_an_artifact_is_the_same_however_it_is_packed(write, kind, wrapper):
         ([f"dp{d}_tp{t}/{ATOM}" for d in (0, 1) for t in (0, 1)], [0, 1, 2, 3]),
         ([f"pp{p}_rank_{r}/{ATOM}" for p, r in [(0, 0), (0, 1), (1, 1)]], [0, 1, 3]),
         (
-            [
-                f"dp{d}_pp0_tp{t}_dcp0_ep0_rank{t}.1755163919446735900.pt.trace.json.gz"
-                for d in (0, 1)
-                for t in (0, 1)
-            ],
+            [f"dp{d}_pp0_tp{t}_dcp0_ep0_rank{t}.1755163919446735900.pt.trace.json.gz" for d in (0, 1) for t in (0, 1)],
             [0, 1, 2, 3],
         ),
         ([f"5f3a1-rank-{r}.1755163919446735900.pt.trace.json.gz" for r in (0, 1)], [0, 1]),
@@ -232,9 +229,7 @@ def test_an_unreadable_inner_archive_spoils_only_its_configuration(write, data, 
         read(bad.files[0].source)
 
 
-@pytest.mark.parametrize(
-    ("kind", "end"), [("zip", -30), ("tar", 30_000), ("tar", 60_928), ("tar.gz", 50_000)]
-)
+@pytest.mark.parametrize(("kind", "end"), [("zip", -30), ("tar", 30_000), ("tar", 60_928), ("tar.gz", 50_000)])
 def test_a_cut_off_archive_is_refused(write, kind, end):
     path = write({"a.json": NOISE, "b.json": TRACE}, kind)
     path.write_bytes(packed(kind, {"a.json": NOISE, "b.json": TRACE})[:end])

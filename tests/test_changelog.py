@@ -22,9 +22,7 @@ def between(tmp_path):
 
 def test_entries_added_for_the_key_are_found_wherever_they_lie(between):
     old = entry(KEY, "Old")
-    new = (
-        entry("dsr1*", "'Bump → 2'", 2) + old + entry(f"{KEY}-mtp", "Other") + entry(KEY, "Fix: the cache", 3)
-    )
+    new = entry("dsr1*", "'Bump → 2'", 2) + old + entry(f"{KEY}-mtp", "Other") + entry(KEY, "Fix: the cache", 3)
     added = [Entry(("Bump → 2",), ("pull/2",)), Entry(("Fix: the cache",), ("pull/3",))]
     assert between(old, new) == Changes(KEY, added, [])
     assert between(new, old) == Changes(KEY, [], added)

@@ -166,9 +166,7 @@ def test_a_renamed_repository_is_followed(hub):
     assert hub.requests[-1][:2] == ("POST", "/moved")
 
 
-@pytest.mark.parametrize(
-    ("status", "header", "form"), [(302, "Location", "{}"), (200, "Link", '<{}>; rel="next"')]
-)
+@pytest.mark.parametrize(("status", "header", "form"), [(302, "Location", "{}"), (200, "Link", '<{}>; rel="next"')])
 def test_the_token_stays_with_its_origin(hub, elsewhere, status, header, form, monkeypatch):
     monkeypatch.setenv("http_proxy", elsewhere.url)
     monkeypatch.setenv("no_proxy", "")

@@ -118,19 +118,13 @@ def test_short_names_keep_what_a_reader_needs(name, short):
 
 
 def test_like_kernels_show_only_what_differs():
-    names = [
-        f"void vllm::rms_norm_kernel<{a}>(int)" for a in ("c10::Half, 1, 4", "c10::Half, 1, 8", "float, 1, 8")
-    ]
+    names = [f"void vllm::rms_norm_kernel<{a}>(int)" for a in ("c10::Half, 1, 4", "c10::Half, 1, 8", "float, 1, 8")]
     assert short_names(names) == [f"rms_norm_kernel<{a}>" for a in ("fp16,4", "fp16,8", "fp32")]
 
 
 def check_short_names(names):
     short = short_names(names)
-    assert (
-        len(set(short))
-        == len(set(map(identity, names)))
-        == len(set(zip(short, map(identity, names), strict=True)))
-    )
+    assert len(set(short)) == len(set(map(identity, names))) == len(set(zip(short, map(identity, names), strict=True)))
     assert all(name.strip() and name.isprintable() and len(name) <= 100 for name in short)
     assert short_names(names[::-1]) == short[::-1]
     return short

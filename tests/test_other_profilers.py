@@ -123,9 +123,7 @@ def test_missing_tables_cost_no_kernel(tmp_path, expected, writer, parts):
 
 
 def test_nsight_graphs_must_be_traced_by_node(tmp_path):
-    path = edited(
-        write(write_nsight, tmp_path), "CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE AS SELECT 1 start"
-    )
+    path = edited(write(write_nsight, tmp_path), "CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE AS SELECT 1 start")
     with pytest.raises(InputError, match="--cuda-graph-trace=node"):
         read(path)
     assert read(path, allow_partial=True).partial
@@ -219,9 +217,7 @@ def test_a_damaged_row_is_refused(tmp_path):
         read(path)
 
 
-@pytest.mark.parametrize(
-    "header", ["Kernel_Name,Calls", "Kernel_Name,Counter_Name,Start_Timestamp,End_Timestamp"]
-)
+@pytest.mark.parametrize("header", ["Kernel_Name,Calls", "Kernel_Name,Counter_Name,Start_Timestamp,End_Timestamp"])
 def test_a_table_of_another_kind_is_not_a_trace(tmp_path, header):
     path = tmp_path / "a.csv"
     path.write_text(f"{header}\nk,1,2,3\n")

@@ -80,20 +80,14 @@ def test_rocprofv3_kernels_are_placed_by_their_annotations(tmp_path):
         + track_event(2, "marker_api", "step", 10, 90)
         + track_event(2, "hip_api", "hipLaunchKernel", 20, 30, corr_id=8)
         + track_event(2, "hip_api", "hipGetDevice", 40, 50, corr_id=9)
-        + track_event(
-            1, "kernel_dispatch", "k.kd", 100, 150, corr_id=8, agent="Agent-2", stream_ID=3, **sizes
-        )
-        + track_event(
-            1, "memory_copy", "COPY", 200, 210, src_agent="Agent-2", dst_agent="Agent-0", stream_ID=3
-        )
+        + track_event(1, "kernel_dispatch", "k.kd", 100, 150, corr_id=8, agent="Agent-2", stream_ID=3, **sizes)
+        + track_event(1, "memory_copy", "COPY", 200, 210, src_agent="Agent-2", dst_agent="Agent-0", stream_ID=3)
     )
     recording = read(path)
     assert work(recording) == [(100, 50, 8, "k.kd", 3), (200, 10, -1, False, 3)]
     assert {d.device for d in recording.dispatches} == {"Agent-2"}
     assert grids(recording) == {("k.kd", (4,), (256,))}
-    assert [(call.name, correlation) for call, _, _, correlation in launches(recording)] == [
-        ("hipLaunchKernel", 8)
-    ]
+    assert [(call.name, correlation) for call, _, _, correlation in launches(recording)] == [("hipLaunchKernel", 8)]
     assert [label.text for label in recording.labels] == ["step"]
 
 
@@ -105,9 +99,7 @@ def test_render_stages_that_are_not_work_are_not_counted(tmp_path):
         (4, "EventRecord", 0),
         (9, "[07] stream 7", 0),
     ]
-    interned = b"".join(
-        field(24, field(1, iid) + field(2, name) + field(4, kind)) for iid, name, kind in stages
-    )
+    interned = b"".join(field(24, field(1, iid) + field(2, name) + field(4, kind)) for iid, name, kind in stages)
     interned += field(1000, field(1, 1) + field(3, "gemm"))
 
     def stage(iid, start_ns, ns, more=b""):
@@ -176,8 +168,7 @@ def test_kernels_that_an_old_binary_drops_are_never_lost_in_silence(tmp_path):
 
 def test_dropped_labels_get_a_note(tmp_path):
     labels = [
-        {"ph": "X", "cat": "user_annotation", "name": "a", "pid": 9, "tid": 9, "ts": ts, "dur": 5}
-        for ts in (1, 3)
+        {"ph": "X", "cat": "user_annotation", "name": "a", "pid": 9, "tid": 9, "ts": ts, "dur": 5} for ts in (1, 3)
     ]
     kernel = {"ph": "X", "cat": "kernel", "name": "k", "pid": 1, "tid": 7, "ts": 9, "dur": 1}
     [note] = read(write_events(tmp_path / "a.json", [*labels, kernel])).notes
@@ -191,9 +182,7 @@ def test_a_cut_off_file_is_refused_unless_allowed(tmp_path, form):
         builder.step(None, [Kernel(f"k{n}", n / 7) for n in range(40_000)], graph=True)
         path = write_perfetto(builder, tmp_path / "a.gz")
     else:
-        path = (
-            write_perfetto(builder, tmp_path / "a", form) if form in STYLES else builder.write(tmp_path / "a")
-        )
+        path = write_perfetto(builder, tmp_path / "a", form) if form in STYLES else builder.write(tmp_path / "a")
     data = path.read_bytes()
     path.write_bytes(data[data.index(b"[\n") if form == "array" else 0 : -301])
     with pytest.raises(InputError, match=r"cut short.*--allow-partial"):
@@ -206,9 +195,7 @@ def test_a_cut_off_file_is_refused_unless_allowed(tmp_path, form):
 
 def test_a_kernel_that_never_ends_shows_a_cut_between_packets(tmp_path):
     path = tmp_path / "a.pftrace"
-    path.write_bytes(
-        track(1, "q") + track_event(1, "kernel", "k", 1, 2) + track_event(1, "kernel", "k", 3, None)
-    )
+    path.write_bytes(track(1, "q") + track_event(1, "kernel", "k", 1, 2) + track_event(1, "kernel", "k", 3, None))
     with pytest.raises(InputError, match="cut short"):
         read(path)
 

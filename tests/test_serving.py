@@ -35,15 +35,11 @@ def test_a_regression_report_is_read_and_zero_is_no_figure(tmp_path):
         "metrics": figures,
     }
     (found,) = read_regression_report(save(tmp_path / "r.json", regressions=[row])).results
-    assert found == ServingResult(
-        Workload(R1, 8192, 1024, 4, f"{R1}-mtp3"), Figures(100), Figures(90, tpot_ms=11)
-    )
+    assert found == ServingResult(Workload(R1, 8192, 1024, 4, f"{R1}-mtp3"), Figures(100), Figures(90, tpot_ms=11))
     assert [(m.name, m.change_pct, m.regressed) for m in metrics(found, 1)] == [("throughput", -10, True)]
 
 
-@pytest.mark.parametrize(
-    "content", [b"", b"{", b"[]", b"\xff", b'{"regressions": [1]}', b'{"regressions": [{}]}']
-)
+@pytest.mark.parametrize("content", [b"", b"{", b"[]", b"\xff", b'{"regressions": [1]}', b'{"regressions": [{}]}'])
 def test_a_bad_file_is_named(tmp_path, content):
     (path := tmp_path / "bad.json").write_bytes(content)
     with pytest.raises(InputError, match=r"bad\.json: "):
@@ -100,9 +96,7 @@ def test_each_result_finds_its_own_configuration():
 
 
 def test_another_model_or_variant_of_the_same_sizes_is_no_match():
-    matched, (note,) = match(
-        [result()], ["gpt-oss-120b-8192-1024-4", "deepseek-r1-0528-mtp3-8192-1024-4", "base"]
-    )
+    matched, (note,) = match([result()], ["gpt-oss-120b-8192-1024-4", "deepseek-r1-0528-mtp3-8192-1024-4", "base"])
     assert not matched
     assert f"{R1}, 8192/1024, concurrency 4" in note
 
@@ -148,8 +142,7 @@ SLOWER, STEADY = ("regression", 6.1), ("unchanged", -0.01)
         (
             Figures(92, tpot_ms=10.9, ttft_ms=400),
             {"decode": SLOWER, "prefill": STEADY},
-            "The traces reproduce the regression in throughput (−8.0%) and TPOT (+9.0%), "
-            "with slower decode (+6.1%).",
+            "The traces reproduce the regression in throughput (−8.0%) and TPOT (+9.0%), with slower decode (+6.1%).",
         ),
         (
             Figures(tpot_ms=13, ttft_ms=600),
@@ -166,8 +159,7 @@ SLOWER, STEADY = ("regression", 6.1), ("unchanged", -0.01)
         (
             Figures(99, tpot_ms=10.1),
             {"decode": SLOWER},
-            "The benchmark did not regress beyond the threshold, "
-            "though the traces are slower in decode (+6.1%).",
+            "The benchmark did not regress beyond the threshold, though the traces are slower in decode (+6.1%).",
         ),
         (Figures(), {}, "The benchmark has no figure for both sides."),
     ],

@@ -1,1 +1,45 @@
 """Compare two GPU profiler traces and name the kernels behind a regression."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tracediff.errors import InputError, SelectionError, TraceDiffError
+
+if TYPE_CHECKING:
+    from tracediff.api.compare import compare
+    from tracediff.api.report import Report
+    from tracediff.api.run import Run, load, snapshot, summary
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "Report",
+    "Run",
+    "SelectionError",
+    "TraceDiffError",
+    "compare",
+    "load",
+    "snapshot",
+    "summary",
+]
+
+# Imported on first use, so that `--help` and the workers do not pay for them.
+_HOMES = {
+    "compare": "compare",
+    "Report": "report",
+    "Run": "run",
+    "load": "run",
+    "snapshot": "run",
+    "summary": "run",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tracediff' has no attribute {name!r}")
+        return getattr(import_module(f"tracediff.api.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

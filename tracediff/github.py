@@ -77,9 +77,7 @@ def _post(api: _Api, target: Target, body: str) -> str:
     issues = f"{api.root}/repos/{target.repository}/issues"
     comments = f"{issues}/{target.number}/comments"
     # In a quote the marker follows a `>`, or other text follows the marker.
-    marked = [
-        c for c in api.pages(f"{comments}?per_page=100") if (c["body"] or "").rstrip().endswith(f"\n{MARKER}")
-    ]
+    marked = [c for c in api.pages(f"{comments}?per_page=100") if (c["body"] or "").rstrip().endswith(f"\n{MARKER}")]
     login = _login(api) if marked else None
     if own := [c["id"] for c in marked if c["user"] and c["user"]["login"] == login]:
         try:
@@ -159,9 +157,7 @@ class _Api:
                     raise _RefusedError(status, message)
                 wait_s = 2.0**attempt
             elif last or wait_s > MAX_WAIT_S:
-                raise TraceDiffError(
-                    f"GitHub's rate limit is reached; try again in {wait_s / 60 + 1:.0f} min"
-                )
+                raise TraceDiffError(f"GitHub's rate limit is reached; try again in {wait_s / 60 + 1:.0f} min")
             time.sleep(wait_s)
             attempt += 1
 

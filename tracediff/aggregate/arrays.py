@@ -79,7 +79,5 @@ def places(group: Ints) -> Ints:
 
 def ratio(top: NDArray[Any], bottom: NDArray[Any]) -> Floats:
     """Zero where `bottom` is."""
-    quotient: Floats = np.divide(
-        top, bottom, out=np.zeros(np.broadcast(top, bottom).shape), where=bottom != 0
-    )
+    quotient: Floats = np.divide(top, bottom, out=np.zeros(np.broadcast(top, bottom).shape), where=bottom != 0)
     return quotient

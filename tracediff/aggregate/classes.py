@@ -27,9 +27,7 @@ CLASSES: tuple[str, ...] = (
 _CHOICES = {"class": CLASSES, "hint": ("decode", "prefill", "training", "")}
 _ANSWERS = ("class", "library", "hint")
 _KEYS = ("words", "also", "pattern", *_ANSWERS, "example")
-_WORD_BREAK = re.compile(
-    r"[^A-Za-z\d]+|(?<=[a-z\d])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])"
-)
+_WORD_BREAK = re.compile(r"[^A-Za-z\d]+|(?<=[a-z\d])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
 class Kind(NamedTuple):
@@ -84,10 +82,7 @@ def _classify(rules: Rules, name: str) -> Kind:
     if "class" not in found and symbol.arguments:
         # Template arguments mislead (a cache's data type, CUTLASS's number types), so they come last.
         words = _words_of(symbol.arguments[:400])
-        found = (
-            next((r.answers for r in rules.rules if "class" in r.answers and r.matches(words, name)), {})
-            | found
-        )
+        found = next((r.answers for r in rules.rules if "class" in r.answers and r.matches(words, name)), {}) | found
     kernel_class, hint = found.get("class", "other"), found.get("hint", "")
     if hint in ("decode", "prefill") and kernel_class != "attention":
         hint = ""
@@ -121,9 +116,7 @@ def _read(path: str) -> tuple[Rule, ...]:
         try:
             rules.append(_rule(table))
         except (re.error, OverflowError) as error:
-            raise InputError(
-                path, f"kernel rule {number}: bad pattern {table['pattern']!r}: {error}"
-            ) from error
+            raise InputError(path, f"kernel rule {number}: bad pattern {table['pattern']!r}: {error}") from error
         except ValueError as error:
             raise InputError(path, f"kernel rule {number}: {error}") from error
     return tuple(rules)
@@ -136,9 +129,7 @@ def _rule(table: dict[str, Any]) -> Rule:
         if not isinstance(value, str):
             raise ValueError(f"{key} must be a string")
         if key in _CHOICES and value not in _CHOICES[key]:
-            raise ValueError(
-                f"unknown {key} {value!r}; expected one of {', '.join(filter(None, _CHOICES[key]))}"
-            )
+            raise ValueError(f"unknown {key} {value!r}; expected one of {', '.join(filter(None, _CHOICES[key]))}")
     words, also = _spellings(table.get("words", "")), _spellings(table.get("also", ""))
     if not words and not table.get("pattern"):
         raise ValueError("needs words or a pattern")

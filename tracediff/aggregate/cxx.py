@@ -90,9 +90,7 @@ def _respell(text: str) -> str:
         text = re.sub(r"::operator ?\(\)(?:\(\)(?: const)?)?", "", text)
         text = re.sub(r"\{lambda\(([^()]*)\)#(\d+)\}", r"lambda\2<\1>", text)
         text = re.sub(r"\[lambda\(([^()]*)\) \(instance (\d+)\)\]", r"lambda\2<\1>", text)
-        text = re.sub(
-            r"'lambda(\d{0,6})'\(([^()]*)\)", lambda m: f"lambda{int(m[1] or -1) + 2}<{m[2]}>", text
-        )
+        text = re.sub(r"'lambda(\d{0,6})'\(([^()]*)\)", lambda m: f"lambda{int(m[1] or -1) + 2}<{m[2]}>", text)
     if "(" in text:
         text = text.replace("(bool)0", "false").replace("(bool)1", "true")
         text = re.sub(r"\((?:unsigned |signed )?(?:int|long|long long|short|char)\)(?=[-\d])", "", text)

@@ -78,16 +78,12 @@ def _at_repeats(name: Ints, is_copy: Bools, layered: bool = False) -> list[int]:
             continue
         starts = at - _repeated_before(name, at)
         inner = np.bincount(name[starts[0] : starts[-1]], minlength=len(counts))
-        has_layers = (
-            inner.max() >= MIN_LAYERS * len(lengths) and np.count_nonzero(inner > 2 * len(lengths)) >= 3
-        )
+        has_layers = inner.max() >= MIN_LAYERS * len(lengths) and np.count_nonzero(inner > 2 * len(lengths)) >= 3
         ends_unlike_the_rest = (inner == 0)[name[at[-1] :]] & ~is_copy[name[at[-1] :]]
         if ends_unlike_the_rest.sum() >= (3 if has_layers else 1) or (layered and not has_layers):
             return []  # the layers of a single pass, and then its head
-        if len(at) == 2 and (
-            period < 2 or not np.array_equal(*(np.sort(name[s : s + int(period)]) for s in starts))
-        ):
-            continue
+        if len(at) == 2 and (period < 2 or len({np.sort(name[s : s + int(period)]).tobytes() for s in starts}) > 1):
+            continue  # twice is a repeat only if all of it repeats
         if period < 2 and np.count_nonzero(counts) > 1:
             continue  # one kernel in a row, beside others
         return [0, *starts.tolist()] if starts[0] > period / 2 else starts.tolist()
@@ -124,6 +120,4 @@ def infer_phases(timeline: Timeline, step_of_work: Ints, steps: int) -> list[str
         decode &= replayed | hinted("prefill")
     elif decode.any():
         prefill |= steps_with(attention) & ~decode
-    return list(
-        map(str, np.select([prefill & decode, prefill, decode], ["mixed", "prefill", "decode"], "step"))
-    )
+    return list(map(str, np.select([prefill & decode, prefill, decode], ["mixed", "prefill", "decode"], "step")))

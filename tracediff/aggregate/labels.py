@@ -38,9 +38,7 @@ class Meaning(NamedTuple):
     fallback: bool = False
 
 
-def load_grammars(
-    rules: str | os.PathLike[str] | None = None, labels: Sequence[str] = ()
-) -> tuple[Grammar, ...]:
+def load_grammars(rules: str | os.PathLike[str] | None = None, labels: Sequence[str] = ()) -> tuple[Grammar, ...]:
     """The user's `PHASE=REGEX` labels, then those of their rules file, then the built-in ones."""
     own = []
     for label in labels:
@@ -90,9 +88,7 @@ def _meaning(grammar: Grammar, groups: dict[str, str]) -> Meaning:
     phase = grammar.phase
     prefills, decodes = said.get("prefill_requests"), said.get("decode_requests")
     if phase in ("prefill", "decode", "step") and prefills is not None and decodes is not None:
-        phase = (
-            "mixed" if prefills and decodes else "prefill" if prefills else "decode" if decodes else "dummy"
-        )
+        phase = "mixed" if prefills and decodes else "prefill" if prefills else "decode" if decodes else "dummy"
     if phase == "decode" and said.get("spec"):
         phase = "verify"
 

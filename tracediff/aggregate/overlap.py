@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from tracediff.parse.trace import Bools, Ints
@@ -15,11 +17,9 @@ def share_time(stream: Ints, start_ns: Ints, duration_ns: Ints, communicates: Bo
     end_ns = start_ns + duration_ns
     own_start_ns = start_ns.copy()
     edges = np.searchsorted(stream, np.arange(stream[-1] + 2)).tolist()
-    for a, b in zip(edges, edges[1:], strict=False):
+    for a, b in pairwise(edges):
         if b - a > 1:
-            np.maximum(
-                start_ns[a + 1 : b], np.maximum.accumulate(end_ns[a : b - 1]), out=own_start_ns[a + 1 : b]
-            )
+            np.maximum(start_ns[a + 1 : b], np.maximum.accumulate(end_ns[a : b - 1]), out=own_start_ns[a + 1 : b])
     np.minimum(own_start_ns, end_ns, out=own_start_ns)
     overlap_ns = own_start_ns - start_ns
     if stream[0] == stream[-1]:

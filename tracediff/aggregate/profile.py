@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tracediff.parse.source import Source
+from tracediff.parse.artifacts import TraceFile
 from tracediff.parse.trace import Bools, Floats, Ints, Size
 
 COMPARED_PHASES = ("prefill", "mixed", "decode", "verify", "draft", "step", "all")
@@ -84,10 +84,10 @@ class Cells(Columns):
     site: Ints
     calls: Ints
     time_ns: Ints
-    exposed_ns: Ints
-    """Time that no other stream's work takes precedence over."""
+    hidden_ns: Ints
+    """The part during which another stream's work takes precedence. The rest is exposed."""
     overlap_ns: Ints
-    """The part of that during which its predecessor on the stream was still running."""
+    """The part of the exposed time during which its predecessor on the stream was still running."""
 
 
 @dataclass
@@ -135,11 +135,12 @@ class LaunchSize(NamedTuple):
 
 @dataclass
 class Profile:
-    source: Source
+    file: TraceFile
+    file_name: str
+    """For reports: without the folders above what the user gave."""
     gpu: int
     """Which of the file's GPUs."""
     rank: int | None
-    worker: str
     metadata: dict[str, str]
     notes: list[str]
     partial: bool
@@ -160,4 +161,4 @@ class Profile:
     cells: Cells
     collectives: Collectives
     typical: Calls
-    """One whole step for each phase and size band."""
+    """One step for each phase and size band, call by call."""

@@ -32,6 +32,7 @@ from tracediff.parse.read import read_traces
 from tracediff.parse.trace import Ints, ReadOptions, Trace
 
 MAX_SITES_A_NAME = 24
+MAX_TYPICAL_CALLS = 20_000
 MAX_LAUNCH_SIZES_A_NAME = 16
 
 
@@ -60,28 +61,29 @@ def _profile(trace: Trace, gpu: int, one_of_several: bool, file: TraceFile, sett
     work, step = timeline.work.take(timeline.stream_major), step_in_time_order[timeline.stream_major]
     communicates = timeline.names_of_class("communication")[work.name]
     exposed_ns, overlap_ns = share_time(work.stream, work.start_ns, work.duration_ns, communicates)
-    steps = measure_steps(
-        timeline, placement, step_in_time_order, total_by(step, exposed_ns - overlap_ns, count)
-    )
+    steps = measure_steps(timeline, placement, step_in_time_order, total_by(step, exposed_ns - overlap_ns, count))
     sites, site = _sites(work, steps.phase[step], timeline, gemms)
 
     example, cell = group_by(step, site)
-    totals = (total_by(cell, column, len(example)) for column in (work.duration_ns, exposed_ns, overlap_ns))
+    totals = (
+        total_by(cell, column, len(example)) for column in (work.duration_ns, work.duration_ns - exposed_ns, overlap_ns)
+    )
     calls = Calls(step, site, work.stream, work.start_ns, work.duration_ns)
     collectives = calls.take(np.flatnonzero(communicates))
     collectives = collectives.take(np.lexsort((collectives.start_ns, collectives.step)))
     typical = calls.take(np.flatnonzero(_typical_steps(steps)[step]))
     typical = typical.take(np.lexsort((typical.start_ns, typical.step)))
+    typical = typical.take(places(typical.step) < MAX_TYPICAL_CALLS)
     _prefer_typical_examples(sites, typical)
 
     is_kernel = np.array([dispatch.is_kernel for dispatch in trace.dispatches])
     calls_of = np.bincount(trace.work.kind, minlength=len(is_kernel))
     time_of = total_by(trace.work.kind, trace.work.duration_ns, len(is_kernel))
     return Profile(
-        source=file.source,
+        file=file,
+        file_name=file.source.name,
         gpu=gpu,
         rank=None if one_of_several else trace.rank if file.rank is None else file.rank,
-        worker=f"{file.worker} GPU {gpu}" if one_of_several else file.worker,
         metadata=trace.metadata,
         notes=[*trace.notes, *timeline.notes],
         partial=trace.partial,
@@ -113,9 +115,7 @@ def _sites(work: Work, phase: Ints, timeline: Timeline, gemms: GemmCalls) -> tup
         shape = np.full(len(work), NO_NAME)
         shape[gemms.row] = gemms.shape
         shape = shape[timeline.stream_major]
-        weights = sorted(
-            {s[1:] for s in gemms.shapes}
-        )  # M follows the batch, so it does not tell places apart
+        weights = sorted({s[1:] for s in gemms.shapes})  # M follows the batch, so it does not tell places apart
         number = {weight: index for index, weight in enumerate(weights)}
         columns.append(np.array([*(number[s[1:]] for s in gemms.shapes), NO_NAME])[shape])
     example, site = group_by(*columns)
@@ -148,9 +148,7 @@ def _sites(work: Work, phase: Ints, timeline: Timeline, gemms: GemmCalls) -> tup
 def _typical_steps(steps: Steps) -> Ints:
     """Marks the step of median time in each phase and power-of-two band of tokens."""
     rows = np.flatnonzero(steps.time_ns[:-1] > 0)
-    band = np.ceil(np.log2(np.nan_to_num(np.fmax(steps.tokens, steps.batch)[rows], nan=1).clip(1))).astype(
-        np.int64
-    )
+    band = np.ceil(np.log2(np.nan_to_num(np.fmax(steps.tokens, steps.batch)[rows], nan=1).clip(1))).astype(np.int64)
     group = group_by(steps.phase[rows], band)[1]
     order = np.lexsort((steps.time_ns[rows], group))
     typical = np.zeros(len(steps), np.int64)
@@ -177,9 +175,7 @@ def _gemm_uses(work: Work, gemms: GemmCalls, phase: Ints) -> list[GemmUse]:
 def _launch_sizes(timeline: Timeline, calls_of: Ints, time_of: Ints) -> list[LaunchSize]:
     name_index = {name: index for index, name in enumerate(timeline.names)}
     totals: dict[str, dict[tuple[tuple[int, ...], ...], list[int]]] = defaultdict(dict)
-    for dispatch, calls, time_ns in zip(
-        timeline.trace.dispatches, calls_of.tolist(), time_of.tolist(), strict=True
-    ):
+    for dispatch, calls, time_ns in zip(timeline.trace.dispatches, calls_of.tolist(), time_of.tolist(), strict=True):
         if calls and dispatch.grid:
             total = totals[dispatch.name].setdefault((dispatch.grid, dispatch.block), [0, 0])
             total[0] += calls

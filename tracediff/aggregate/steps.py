@@ -42,13 +42,9 @@ def place_work(timeline: Timeline, grammars: Sequence[Grammar], stage: str | Non
     else:
         # Without launch records the best that is left is a label's projection onto the GPU.
         marks = _marks([label for label in trace.labels if label.on_gpu], grammars) or on_host
-        placement = Placement(
-            marks, _step_at(marks, work.start_ns), np.full(len(trace.launches), UNATTRIBUTED), False
-        )
+        placement = Placement(marks, _step_at(marks, work.start_ns), np.full(len(trace.launches), UNATTRIBUTED), False)
         if marks:
-            timeline.notes.append(
-                "Kernels were placed in steps by their own time, as no launch links them to a label."
-            )
+            timeline.notes.append("Kernels were placed in steps by their own time, as no launch links them to a label.")
     serving = np.array([mark.meaning.phase not in ("dummy", "capture") for mark in placement.marks] + [False])
     if not serving[placement.of_work].any():
         placement = _without_labels(timeline, stage)
@@ -59,20 +55,16 @@ def place_work(timeline: Timeline, grammars: Sequence[Grammar], stage: str | Non
 
 def _without_labels(timeline: Timeline, stage: str | None) -> Placement:
     work, launches = timeline.work, timeline.trace.launches
-    by_launch = np.count_nonzero(work.launch >= 0) > len(work) / 2
+    by_launch = int(np.count_nonzero(work.launch >= 0)) > len(work) / 2
     starts = infer_starts(timeline, by_launch)
     if not starts:
         whole = [Mark(0, "", Meaning(stage or "all"))]
-        return Placement(
-            whole, np.zeros(len(work), np.int64), np.zeros(len(launches), np.int64), inferred=False
-        )
+        return Placement(whole, np.zeros(len(work), np.int64), np.zeros(len(launches), np.int64), inferred=False)
     marks = [Mark(start_ns, "", Meaning("step")) for start_ns in starts]
     if by_launch:
         placement = _by_launch(timeline, marks, inferred=True)
     else:
-        placement = Placement(
-            marks, _step_at(marks, work.start_ns), np.full(len(launches), UNATTRIBUTED), True
-        )
+        placement = Placement(marks, _step_at(marks, work.start_ns), np.full(len(launches), UNATTRIBUTED), True)
     phases = [stage] * len(marks) if stage else infer_phases(timeline, placement.of_work, len(marks))
     placement.marks = list(map(_with_phase, marks, phases))
     return placement
@@ -96,9 +88,7 @@ def _marks(labels: list[Label], grammars: Sequence[Grammar]) -> list[Mark]:
     for label, meaning in found:
         # A label on the GPU is drawn once for each stream, and those copies overlap without nesting.
         nested = (
-            bool(marks)
-            and label.start_ns < open_until_ns
-            and (label.on_gpu or label.end_ns <= open_until_ns + 1000)
+            bool(marks) and label.start_ns < open_until_ns and (label.on_gpu or label.end_ns <= open_until_ns + 1000)
         )
         if nested and (meaning.phase != "draft" or marks[-1].meaning.phase == "draft"):
             marks[-1] = marks[-1]._replace(meaning=_refined(marks[-1].meaning, meaning))
@@ -107,9 +97,7 @@ def _marks(labels: list[Label], grammars: Sequence[Grammar]) -> list[Mark]:
         else:
             if meaning.phase == "draft":
                 after_prefill = marks and marks[-1].meaning.phase in ("prefill", "mixed")
-                meaning = meaning._replace(
-                    tokens=marks[-1].meaning.tokens if after_prefill else None, context=None
-                )
+                meaning = meaning._replace(tokens=marks[-1].meaning.tokens if after_prefill else None, context=None)
             marks.append(Mark(label.start_ns, label.text, meaning))
             open_until_ns = max(label.end_ns, open_until_ns if nested else 0)
     return marks
@@ -117,9 +105,7 @@ def _marks(labels: list[Label], grammars: Sequence[Grammar]) -> list[Mark]:
 
 def _refined(outer: Meaning, inner: Meaning) -> Meaning:
     """Two labels on one step: the outer one's sizes, with the inner one's where it has none."""
-    sharper = outer.phase == "step" or (
-        outer.phase != "draft" and inner.phase in ("verify", "dummy", "capture")
-    )
+    sharper = outer.phase == "step" or (outer.phase != "draft" and inner.phase in ("verify", "dummy", "capture"))
     return Meaning(
         inner.phase if sharper else outer.phase,
         outer.batch or inner.batch,

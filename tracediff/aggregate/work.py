@@ -64,9 +64,7 @@ def prepare(trace: Trace, rules: Rules) -> Timeline:
     time_ns = total_by(events.kind, events.duration_ns, len(trace.dispatches))
     busy: dict[tuple[str, str], list[int]] = {}
     for index in used:
-        lane = busy.setdefault(
-            (str(trace.dispatches[index].device), str(trace.dispatches[index].stream)), [0, 0]
-        )
+        lane = busy.setdefault((str(trace.dispatches[index].device), str(trace.dispatches[index].stream)), [0, 0])
         lane[0] -= time_ns[index] * computes[index]
         lane[1] -= time_ns[index]
     lanes = {lane: index for index, lane in enumerate(sorted(busy, key=lambda lane: (busy[lane], lane)))}
@@ -88,9 +86,7 @@ def prepare(trace: Trace, rules: Rules) -> Timeline:
         )
         work = work.take(~impossible)
     order = (
-        np.argsort(work.stream.astype(np.min_scalar_type(len(lanes))), kind="stable")
-        if len(lanes) > 1
-        else slice(None)
+        np.argsort(work.stream.astype(np.min_scalar_type(len(lanes))), kind="stable") if len(lanes) > 1 else slice(None)
     )
     timeline = Timeline(trace, work, names, kinds, [stream for _, stream in lanes], notes, order)
     _clip_absurd_durations(timeline)
@@ -105,11 +101,7 @@ def _impossible(work: Work, trace: Trace) -> Bools:
     early = int(np.searchsorted(start_ns, first_host_ns - CLOCK_SKEW_NS))
     if 0 < early < len(start_ns):
         gaps = np.diff(start_ns[: early + 1])
-        last = (
-            len(gaps)
-            - 1
-            - int(np.argmax(gaps[::-1] > max(100 * (start_ns[-1] - start_ns[early]), 60 * 10**9)))
-        )
+        last = len(gaps) - 1 - int(np.argmax(gaps[::-1] > max(100 * (start_ns[-1] - start_ns[early]), 60 * 10**9)))
         if gaps[last] > max(100 * (start_ns[-1] - start_ns[early]), 60 * 10**9):
             impossible[: last + 1] = True
         if len(trace.launches):
@@ -132,8 +124,7 @@ def _clip_absurd_durations(timeline: Timeline) -> None:
     rows = np.flatnonzero((end_ns[:-1] > end_ns[1:]) & (stream[:-1] == stream[1:]))
     if len(rows):
         rows = rows[
-            duration_ns[rows]
-            > ABSURD_TIMES_MEDIAN * min_by(name, duration_ns, len(timeline.names))[name[rows]]
+            duration_ns[rows] > ABSURD_TIMES_MEDIAN * min_by(name, duration_ns, len(timeline.names))[name[rows]]
         ]
     if not len(rows):
         return

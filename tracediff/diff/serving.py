@@ -32,9 +32,7 @@ class Metric:
     """The phases whose slowing would explain it."""
 
 
-def match(
-    results: Sequence[ServingResult], names: Sequence[str]
-) -> tuple[dict[str, ServingResult], list[str]]:
+def match(results: Sequence[ServingResult], names: Sequence[str]) -> tuple[dict[str, ServingResult], list[str]]:
     """The result for each configuration that has exactly one, and notes on the rest."""
     named = {name: workload_in_name(name) for name in names}
     if len(results) == len(names) == 1:

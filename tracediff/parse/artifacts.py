@@ -12,20 +12,19 @@ from pathlib import Path
 
 from tracediff.errors import InputError
 from tracediff.parse import layout
-from tracediff.parse.layout import pair_names
 from tracediff.parse.source import MAX_MEMBERS, ZIP_MAGICS, Source
-
-__all__ = ["Artifact", "Configuration", "TraceFile", "open_artifact", "pair_names"]
 
 MAX_NESTING = 3
 """Archives within archives. A CI download of tarballs has two levels."""
+
+SNAPSHOT_INDEX = "tracediff-snapshot.json"
 
 _HEAD_BYTES = 16 << 10
 _OTHER_ARCHIVE = re.compile(rb"\xfd7zXZ\x00|BZh[1-9]1AY|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a")
 # Only to tell the folders of traces from folders of results. The readers judge each file.
 _TRACE_NAME = re.compile(r"(trace\.(json|csv)|[.-](pf)?trace|\.(db|sqlite|rpd|nsys-rep|pb))(\.gz)?$")
 _TRACE_HEAD = re.compile(
-    rb'"(traceEvents|deviceProperties|ph|rocprofiler-sdk-tool)"|Start_Timestamp|BeginNs'
+    rb'tracediff-snapshot\.json|"(traceEvents|deviceProperties|ph|rocprofiler-sdk-tool)"|Start_Timestamp|BeginNs'
     rb"|\ASQLite format|\A\n[^\0]{0,200}[\0-\x08]"
 )
 
@@ -63,9 +62,7 @@ def open_artifact(path: str | os.PathLike[str]) -> Iterator[Artifact]:
     given = os.fspath(path)
     root = Path(os.path.abspath(given))
     if not os.path.exists(given):
-        raise InputError(
-            given, "no such file or folder; give a trace, or a folder, .zip or .tar.gz of traces"
-        )
+        raise InputError(given, "no such file or folder; give a trace, or a folder, .zip or .tar.gz of traces")
     if not (root.is_dir() or root.is_file()):
         raise InputError(given, "a pipe or device cannot be read twice; save the trace to a file")
     with ExitStack() as stack:
@@ -76,6 +73,16 @@ def open_artifact(path: str | os.PathLike[str]) -> Iterator[Artifact]:
             yield _single_file(root, source)
             return
         yield listing.artifact(root.name)
+
+
+def looks_like_trace(path: Path) -> bool:
+    head = _head(_on_disk(path)) or b""
+    return bool(_TRACE_HEAD.search(head)) and not is_snapshot(head)
+
+
+def is_snapshot(head: bytes) -> bool:
+    """A snapshot is a zip that starts with its index."""
+    return head.startswith(ZIP_MAGICS) and head[30:].startswith(SNAPSHOT_INDEX.encode())
 
 
 def _on_disk(path: Path) -> Source:
@@ -185,19 +192,17 @@ class _Listing:
         """False if it is no archive."""
         if head and _OTHER_ARCHIVE.match(head):
             raise InputError(archive.name, "only zip, tar and gzip are read in place; unpack it first")
+        if head and is_snapshot(head):
+            return False
         if not (head and (head.startswith(ZIP_MAGICS) or head[257:263] in (b"ustar\0", b"ustar "))):
             return False
         if depth >= MAX_NESTING:
-            raise InputError(
-                archive.name, f"archives are nested more than {MAX_NESTING} deep; unpack it first"
-            )
+            raise InputError(archive.name, f"archives are nested more than {MAX_NESTING} deep; unpack it first")
         plain = self.stack.enter_context(archive.on_disk())
         for name, size in archive.members(plain).items():
             member = f"{archive.member}/{name}" if archive.member else name
             copy = None if str(plain) == archive.path else (str(plain), name)
-            self.add(
-                prefix + name, None if size is None else Source(archive.path, member, size, copy), depth + 1
-            )
+            self.add(prefix + name, None if size is None else Source(archive.path, member, size, copy), depth + 1)
         return True
 
     def artifact(self, root: str) -> Artifact:
@@ -216,9 +221,7 @@ class _Listing:
         if not likely:
             self._refuse_analysis(root)
         if not runs:
-            counts = ", ".join(
-                f"{n} × {reason}" for reason, n in Counter(self.skipped.values()).most_common()
-            )
+            counts = ", ".join(f"{n} × {reason}" for reason, n in Counter(self.skipped.values()).most_common())
             raise InputError(
                 self.given,
                 f"it holds no traces ({counts or 'it is empty'}); "

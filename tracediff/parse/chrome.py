@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +15,7 @@ from tracediff.parse.chrome_event import Event
 from tracediff.parse.chrome_stream import CHUNK_BYTES, EventStream
 from tracediff.parse.kineto import read_metadata
 from tracediff.parse.roles import ROLE_OF_CATEGORY, Role, is_launch, is_step_operator, may_be_gemm
-from tracediff.parse.slices import Slices, SliceKind, accept_loss, shapes_of
+from tracediff.parse.slices import SliceKind, Slices, accept_loss, shapes_of
 from tracediff.parse.source import Source
 from tracediff.parse.trace import Events, Floats, Ints, Operator, ReadOptions, Recording
 
@@ -110,7 +110,8 @@ class _Collector:
 
     def _describe_new_kinds(self, examples: dict[int, Event]) -> None:
         for kind in range(len(self.slices.kinds), len(self.keys)):
-            event, block = examples[kind], ()
+            event = examples[kind]
+            block: tuple[int, ...] = ()
             with suppress(msgspec.DecodeError):
                 block = msgspec.json.decode(event.args.block, type=tuple[int, ...])
             name = self.names.setdefault(event.name, event.name)
@@ -134,11 +135,7 @@ class _Collector:
 
     def _add_operators(self, events: list[Event]) -> None:
         for e in events:
-            if (
-                (dims := e.args.dims or e.args.old_dims)
-                and may_be_gemm(e.name)
-                and 0 <= e.ts + e.dur < MAX_US
-            ):
+            if (dims := e.args.dims or e.args.old_dims) and may_be_gemm(e.name) and 0 <= e.ts + e.dur < MAX_US:
                 start_ns = int(e.ts) * 1000 + round(e.ts % 1 * 1000)
                 name = self.names.setdefault(e.name, e.name)
                 inputs = shapes_of(bytes(dims), bytes(e.args.types))
@@ -153,9 +150,7 @@ class _Collector:
         if impossible.any():
             name = self.slices.kinds[kind[impossible.argmax()]].name
             raise InputError(file, f"the event {name[:80]!r} has no time, or one that is not a finite number")
-        events = Events(
-            kind, _to_ns(start_us), _to_ns(duration_us), np.frombuffer(self.correlation, np.int64)
-        )
+        events = Events(kind, _to_ns(start_us), _to_ns(duration_us), np.frombuffer(self.correlation, np.int64))
         self.slices.events = self._pair_edges(events) if set(self.phases) - {"X"} else events
         return self.slices
 

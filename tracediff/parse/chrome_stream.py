@@ -86,18 +86,14 @@ class EventStream:
             text = head.removeprefix(BOM_UTF8).lstrip()
             if text.startswith(b"["):
                 if text[1:].lstrip()[:1] not in b"{]":
-                    raise NotATraceError(
-                        self.file, "not a trace: a list of something other than trace events"
-                    )
+                    raise NotATraceError(self.file, "not a trace: a list of something other than trace events")
                 return text[1:]
             for key in _EVENTS_KEY.finditer(text):
                 if not any(_is_json(text[: key.end()] + b"]" + b"}" * depth) for depth in (2, 3, 4)):
                     self.around = text[: key.end()]
                     return text[key.end() :]
         if b'"rocprofiler-sdk-tool"' in head[:200]:
-            raise NotATraceError(
-                self.file, "rocprofv3's JSON is not read; give its .db, .csv or .pftrace output"
-            )
+            raise NotATraceError(self.file, "rocprofv3's JSON is not read; give its .db, .csv or .pftrace output")
         if self.loss or (b'"schemaVersion"' in head[:200] and not _is_json(head)):
             raise InputError(self.file, "it is cut short before its first event")
         raise NotATraceError(self.file, 'not a trace: JSON without a "traceEvents" list')

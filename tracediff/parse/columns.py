@@ -26,9 +26,7 @@ class Numbering(dict[Any, int]):
         return self[value]
 
 
-def select(
-    query: Query, columns: Sequence[str], rows: str, key: str, where: str = "1"
-) -> Iterator[list[Ints]]:
+def select(query: Query, columns: Sequence[str], rows: str, key: str, where: str = "1") -> Iterator[list[Ints]]:
     """Integer `columns` of `rows`, in batches by the indexed `key`. NULL becomes -1.
 
     A batch of a column comes as one cell of text, which is several times faster than fetching rows.
@@ -42,9 +40,7 @@ def select(
             yield [np.fromstring(text, np.int64, sep=",") for text in texts]
 
 
-def collect(
-    batches: Iterable[Sequence[Ints]], describe: Callable[..., Kind | None]
-) -> tuple[list[Kind], Events]:
+def collect(batches: Iterable[Sequence[Ints]], describe: Callable[..., Kind | None]) -> tuple[list[Kind], Events]:
     """Each batch holds start, duration and correlation, then the columns that make up an event's kind.
 
     `describe` gets each distinct row of the latter, and returns None to leave its events out.

@@ -40,9 +40,7 @@ class Database:
         names = sorted({str(name) for (name,) in self.query(sql) if name})
         return {"GPU": ", ".join(names)} if names else {}
 
-    def select(
-        self, table: str, columns: Sequence[str], joins: str = "", where: str = "1"
-    ) -> Iterator[list[Ints]]:
+    def select(self, table: str, columns: Sequence[str], joins: str = "", where: str = "1") -> Iterator[list[Ints]]:
         """Nothing if the table is missing: profilers leave out the empty ones."""
         if self.has(table):
             # A view has no rowid, so without an id it is one batch.

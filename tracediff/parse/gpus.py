@@ -17,9 +17,7 @@ def split_gpus(recording: Recording) -> list[Trace]:
     gpus = _gpus(recording)
     process_of_call = np.array([str(call.process) for call in recording.host_calls], str)
     processes = sorted(set(process_of_call.tolist()), key=_natural)
-    launches = {
-        p: recording.launches.take((process_of_call == p)[recording.launches.kind]) for p in processes
-    }
+    launches = {p: recording.launches.take((process_of_call == p)[recording.launches.kind]) for p in processes}
     traces = []
     taken: set[str] = set()
     for kinds in gpus:
@@ -81,9 +79,7 @@ def _own_host_events(trace: Trace, process: str) -> Trace:
         return str(other) == process if process else _merged_rank(other) == _merged_rank(trace.device)
 
     labels = [x for x in trace.labels if (str(x.process) == trace.device if x.on_gpu else is_own(x.process))]
-    return replace(
-        trace, rank=None, labels=labels, operators=[op for op in trace.operators if is_own(op.process)]
-    )
+    return replace(trace, rank=None, labels=labels, operators=[op for op in trace.operators if is_own(op.process)])
 
 
 def _in_time_order(work: Events, recording: Recording) -> Events:

@@ -33,7 +33,9 @@ def read_metadata(top_level: bytes, recording: Recording) -> None:
             recording.metadata["GPU"] = ", ".join(sorted(names))
         # A setting that is off is not written.
         recording.metadata |= {fact: "on" if found.get(key) else "off" for key, fact in _SETTINGS.items()}
-    recording.metadata |= {fact: _version(key, found[key]) for key, fact in _FACTS.items() if key in found}
+    recording.metadata |= {
+        fact: _version(key, found[key]) for key, fact in _FACTS.items() if found.get(key, "N/A") != "N/A"
+    }
     if isinstance(found.get("rank"), int):
         recording.rank = found["rank"]
 

@@ -113,9 +113,7 @@ def duplicates(names: Collection[str]) -> dict[str, str]:
             reasons[name] = CAPTURE
         for forms in _FORMS:
             for i, form in enumerate(forms):
-                if name.endswith(form) and any(
-                    name.removesuffix(form) + better in names for better in forms[:i]
-                ):
+                if name.endswith(form) and any(name.removesuffix(form) + better in names for better in forms[:i]):
                     reasons[name] = "another form of the recording beside it"
     return reasons
 
@@ -200,9 +198,7 @@ def pair_names(base: list[str], current: list[str]) -> tuple[list[tuple[str, str
     if len(base) == len(current) == 1:
         return [(base[0], current[0])], [], []
     partners = {name: name for name in set(base) & set(current)}
-    left, right = (
-        _by_lasting_name(name for name in side if name not in partners) for side in (base, current)
-    )
+    left, right = (_by_lasting_name(name for name in side if name not in partners) for side in (base, current))
     partners |= {names[0]: right[key][0] for key, names in left.items() if len(names) == len(right[key]) == 1}
     taken = set(partners.values())
     return (

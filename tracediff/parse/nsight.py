@@ -66,8 +66,7 @@ def read(db: Database, options: ReadOptions) -> Recording:
     if db.has("NVTX_EVENTS"):
         text, text_id = db.column("NVTX_EVENTS", "text"), db.column("NVTX_EVENTS", "textId")
         ranges = db.query(
-            f"SELECT {text}, {text_id}, start, end, {_process('globalTid')} FROM NVTX_EVENTS "
-            "WHERE end >= start"
+            f"SELECT {text}, {text_id}, start, end, {_process('globalTid')} FROM NVTX_EVENTS WHERE end >= start"
         )
         recording.labels = [Label(row[0] or strings.get(row[1], ""), *row[2:]) for row in ranges]
     if db.has("TARGET_INFO_GPU", "name"):

@@ -43,9 +43,7 @@ def _read_protobuf(session: Session, source: Source, options: ReadOptions) -> Re
     if not _ends_with_a_whole_packet(source):
         notes = accept_loss(source.name, "it is cut short", options)
     elif losses:
-        cause = (
-            f"events were lost, as when the recording buffer fills ({', '.join(name for (name,) in losses)})"
-        )
+        cause = f"events were lost, as when the recording buffer fills ({', '.join(name for (name,) in losses)})"
         notes = accept_loss(source.name, cause, options)
     recording = fetch(session.rows, is_json=False).to_recording(source.name, options)
     if notes:
@@ -64,29 +62,21 @@ def _read_json(session: Session, source: Source, options: ReadOptions) -> Record
         return recording
     recording.notes, recording.partial = whole.notes, whole.partial
     recording.metadata, recording.rank = whole.metadata, whole.rank
-    why = (
-        "as versions before 57 do with slices that overlap"
-        if DROPPED in faults
-        else "which it could not parse"
-    )
+    why = "as versions before 57 do with slices that overlap" if DROPPED in faults else "which it could not parse"
     if (lost := len(whole.work) - len(recording.work)) > 0:
         raise InputError(
             source.name,
             f"trace_processor dropped {lost:,} of {len(whole.work):,} GPU events, {why}. "
             "Use --engine auto, or a newer trace_processor.",
         )
-    if (
-        lost := len(whole.launches) + len(whole.labels) - len(recording.launches) - len(recording.labels)
-    ) > 0:
+    if (lost := len(whole.launches) + len(whole.labels) - len(recording.launches) - len(recording.labels)) > 0:
         recording.notes.append(f"trace_processor dropped {lost:,} launches or labels, {why}.")
     return recording
 
 
 def _read_unloadable(source: Source, options: ReadOptions, fault: str) -> Recording:
     if "JSON" in fault and (recording := chrome.read(source, options)).partial:
-        recording.notes.append(
-            "trace_processor cannot open JSON that is cut short, so the streaming reader read it."
-        )
+        recording.notes.append("trace_processor cannot open JSON that is cut short, so the streaming reader read it.")
         return recording
     raise InputError(source.name, f"trace_processor: {fault}")
 

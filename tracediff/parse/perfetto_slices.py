@@ -55,8 +55,7 @@ def fetch(query: Query, *, is_json: bool) -> Slices:
     tracks = {row[0]: Track(*row[1:]) for row in query(TRACKS)}
     distinct_names = "(SELECT DISTINCT category, name FROM slice)"
     names = {
-        row[0]: row[1:]
-        for row in query(f"SELECT {NAME}, ifnull(category, ''), ifnull(name, '') FROM {distinct_names}")
+        row[0]: row[1:] for row in query(f"SELECT {NAME}, ifnull(category, ''), ifnull(name, '') FROM {distinct_names}")
     }
     correlation_of, variant_of, variants = _arguments(query, JSON_ARGS if is_json else PROTOBUF_ARGS)
     gpus = {args["agent"] for args in variants if "agent" in args}
@@ -79,9 +78,7 @@ def fetch(query: Query, *, is_json: bool) -> Slices:
         if track.is_render_stage:
             category, name = _render_stage(name, args, marks_kernels)
             process = track.gpu or 0
-        if not is_json and (
-            track.is_render_stage or ROLE_OF_CATEGORY.get(category) in (Role.KERNEL, Role.COPY)
-        ):
+        if not is_json and (track.is_render_stage or ROLE_OF_CATEGORY.get(category) in (Role.KERNEL, Role.COPY)):
             process, thread = _place(args, gpus, process, thread)
         elif track.process_name:
             slices.process_names[str(process)] = track.process_name

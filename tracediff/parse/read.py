@@ -55,6 +55,4 @@ def _reader(source: Source, options: ReadOptions) -> str:
         raise refusal(source.name, "the file is empty")
     if text.startswith(b"version https://git-lfs"):
         raise refusal(source.name, "a Git LFS pointer, not the trace itself; run git lfs pull")
-    raise refusal(
-        source.name, "not a trace: neither Chrome JSON, Perfetto protobuf, SQLite nor a rocprofv3 CSV"
-    )
+    raise refusal(source.name, "not a trace: neither Chrome JSON, Perfetto protobuf, SQLite nor a rocprofv3 CSV")

@@ -19,9 +19,7 @@ def read(db: Database) -> Recording:
         return [*times, "number(name)", db.column(view, "pid"), *(db.column(view, *c.split()) for c in more)]
 
     def kernel(name: int, process: int, device: int, stream: int, *sizes: int) -> Dispatch:
-        return Dispatch(
-            db.numbered[name], device, stream, True, *launch_sizes(sizes, in_threads=True), process
-        )
+        return Dispatch(db.numbered[name], device, stream, True, *launch_sizes(sizes, in_threads=True), process)
 
     def copy(name: int, process: int, stream: int, to: int, origin: int) -> Dispatch:
         return Dispatch(db.numbered[name], to if to in gpus else origin, stream, False, process=process)
@@ -40,9 +38,7 @@ def read(db: Database) -> Recording:
     if db.has("regions"):
         data = db.column("regions", "extdata")
         text = f"ifnull(CASE WHEN json_valid({data}) THEN json_extract({data}, '$.message') END, name)"
-        markers = db.query(
-            f"SELECT CAST({text} AS TEXT), start, end, pid FROM regions WHERE category LIKE 'MARKER%'"
-        )
+        markers = db.query(f"SELECT CAST({text} AS TEXT), start, end, pid FROM regions WHERE category LIKE 'MARKER%'")
         recording.labels = [Label(*row) for row in markers]
     if db.has("rocpd_info_agent", "type", "product_name"):
         recording.metadata = db.gpu_names("SELECT product_name FROM rocpd_info_agent WHERE type = 'GPU'")

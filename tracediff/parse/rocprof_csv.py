@@ -54,9 +54,7 @@ def read(source: Source, options: ReadOptions) -> Recording:
     recording.host_calls, recording.launches = collect(calls, call)
     for batch in tables.batches(_sibling(source, "marker_api"), ["function"], ["process_id"]):
         rows = np.stack(batch, 1).tolist()
-        recording.labels += [
-            Label(text[name], start, start + ns, pid) for start, ns, _, name, pid in rows if ns > 0
-        ]
+        recording.labels += [Label(text[name], start, start + ns, pid) for start, ns, _, name, pid in rows if ns > 0]
     return recording
 
 
@@ -93,9 +91,7 @@ class _Tables:
             wanted = [*TIMES, *texts, *numbers]
             places = [next((header.index(n) for n in names.split() if n in header), None) for names in wanted]
             used = [place for place in places if place is not None]
-            converters: dict[Any, Any] = {
-                p: self.texts.__getitem__ for p in places[3 : 3 + len(texts)] if p in used
-            }
+            converters: dict[Any, Any] = {p: self.texts.__getitem__ for p in places[3 : 3 + len(texts)] if p in used}
             for line in lines:
                 table = np.loadtxt(
                     chain([line], lines),
@@ -108,9 +104,7 @@ class _Tables:
                     ndmin=2,
                     max_rows=BATCH_ROWS,
                 )
-                start, end, *rest = (
-                    np.full(len(table), -1) if p is None else table[:, used.index(p)] for p in places
-                )
+                start, end, *rest = (np.full(len(table), -1) if p is None else table[:, used.index(p)] for p in places)
                 yield [start, end - start, *rest]
         except (ValueError, csv.Error) as e:
             raise InputError(source.name, f"a row is damaged ({str(e).partition(' at row')[0]})") from None

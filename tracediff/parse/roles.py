@@ -43,12 +43,10 @@ _COPY_NAME = re.compile(r"Mem(?:cpy|set)(?:\b|[A-Z]\w?[2t]|\d)|Copy(?:Host|Devic
 _NOT_A_LAUNCH = re.compile(
     r"Event|Synchronize|Query|Get|SetDevice|IsCapturing|Attribute|Malloc|Alloc|Free|Occupancy|Error|Configuration"
 )
-_MAY_BE_GEMM = re.compile(r"mm|linear|matmul", re.I)
+_MAY_BE_GEMM = re.compile(r"(?<!co)mm|linear|matmul", re.I)
 
 
-def role_of(
-    category: str, process_name: str = "", thread_name: str = "", select: str | None = None
-) -> Role | None:
+def role_of(category: str, process_name: str = "", thread_name: str = "", select: str | None = None) -> Role | None:
     """None for a track that nothing marks: its events may be launches or labels, never GPU work.
 
     `select` is the user's choice of category, process or thread, and replaces the usual kernels.

@@ -28,9 +28,7 @@ def read(db: Database) -> Recording:
         if not is_kernel and not COPY_TYPE.search(type_name):
             return None
         grid, block = launch_sizes(sizes, in_threads=strings.get(api) in GRID_IN_THREADS)
-        return Dispatch(
-            strings.get(name) or type_name, gpu, queue, is_kernel, grid, block, pid if pid >= 0 else None
-        )
+        return Dispatch(strings.get(name) or type_name, gpu, queue, is_kernel, grid, block, pid if pid >= 0 else None)
 
     def call(name: int, process: int, thread: int) -> HostCall | None:
         # The table also holds markers and the tracer's own work.

@@ -118,9 +118,7 @@ def read_regression_report(path: str | os.PathLike[str]) -> ServingResults:
                 for side in ("baseline", "current")
             )
         except (AttributeError, KeyError):
-            raise InputError(
-                file, f"regression {number} has no `metrics` with baseline and current"
-            ) from None
+            raise InputError(file, f"regression {number} has no `metrics` with baseline and current") from None
         results.append(ServingResult(Workload(_model(row) or label, *sizes, label), base, current))
     return ServingResults(results, [])
 
@@ -184,9 +182,7 @@ def _workload(data: dict[str, Any], file: str) -> Workload:
     )
     if workload.isl or not (requests := _count(data.get("completed"))):
         return workload
-    isl, osl = (
-        _count((_figure(data.get(f"total_{io}_tokens")) or 0) / requests) for io in ("input", "output")
-    )
+    isl, osl = (_count((_figure(data.get(f"total_{io}_tokens")) or 0) / requests) for io in ("input", "output"))
     return replace(workload, isl=isl, osl=osl, measured=True)
 
 

@@ -76,18 +76,12 @@ class Slices:
             elif role in (None, Role.LABEL, Role.GPU_LABEL) or is_step_operator(kind.name):
                 labels.append(index)
         if not work:
-            raise no_gpu_work(
-                file, self.categories, [*self.process_names.values(), *self.thread_names.values()]
-            )
+            raise no_gpu_work(file, self.categories, [*self.process_names.values(), *self.thread_names.values()])
 
-        recording = Recording(
-            operators=self.operators, work=self._rows_of(work), launches=self._rows_of(launches)
-        )
+        recording = Recording(operators=self.operators, work=self._rows_of(work), launches=self._rows_of(launches))
         for index in work:
             category, name, device, stream, grid, block, _ = self.kinds[index]
-            is_kernel = roles[index] is Role.KERNEL and (
-                category in ROLE_OF_CATEGORY or not is_copy_name(name)
-            )
+            is_kernel = roles[index] is Role.KERNEL and (category in ROLE_OF_CATEGORY or not is_copy_name(name))
             recording.dispatches.append(Dispatch(name, device, stream, is_kernel, grid, block))
         recording.host_calls = [
             HostCall(k.name, k.process, k.thread, k.kernel) for k in map(self.kinds.__getitem__, launches)
@@ -101,9 +95,7 @@ class Slices:
             kind, on_gpu = self.kinds[labels[row]], roles[labels[row]] is Role.GPU_LABEL
             recording.labels.append(Label(kind.name, start_ns, start_ns + duration_ns, kind.process, on_gpu))
         if unfinished := sum(roles[index] is Role.KERNEL for index in self.unfinished):
-            recording.notes += accept_loss(
-                file, f"it is cut short (kernels that never end: {unfinished:,})", options
-            )
+            recording.notes += accept_loss(file, f"it is cut short (kernels that never end: {unfinished:,})", options)
             recording.partial = True
         return recording
 

@@ -93,9 +93,7 @@ class Source:
             with self.open_stored() as stored:
                 plain = Path(self.path)
                 if self.member or _starts_with(stored, GZIP_MAGIC):
-                    plain = Path(
-                        stack.enter_context(tempfile.TemporaryDirectory(prefix="tracediff-")), "trace"
-                    )
+                    plain = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tracediff-")), "trace")
                     _unpack(stored, plain)
             yield plain
 
@@ -113,9 +111,7 @@ class Source:
         except EOFError:
             raise InputError(self.name, "the gzip data is cut short") from None
         except (zipfile.BadZipFile, tarfile.TarError, struct.error, NotImplementedError) as e:
-            raise InputError(
-                self.name, f"the archive is cut short or damaged ({e}); fetch it again"
-            ) from None
+            raise InputError(self.name, f"the archive is cut short or damaged ({e}); fetch it again") from None
         except (igzip.BadGzipFile, _IsalError, zlib.error, lzma.LZMAError) as e:
             raise InputError(self.name, f"the compressed data is damaged ({e})") from None
         except OSError as e:
@@ -167,8 +163,7 @@ def _unpack(stored: IO[bytes], target: Path) -> None:
         if e.errno is None:
             raise
         raise _RefusedError(
-            f"it cannot be unpacked in {tempfile.gettempdir()} ({e.strerror}); "
-            "set TMPDIR to a folder with room"
+            f"it cannot be unpacked in {tempfile.gettempdir()} ({e.strerror}); set TMPDIR to a folder with room"
         ) from None
 
 
@@ -190,9 +185,7 @@ def _entries(archive: IO[bytes]) -> Iterator[tuple[str, Entry]]:
             raise zipfile.BadZipFile("a member's name is unreadable") from None
         for info in infos:
             if info.flag_bits & 1:
-                raise _RefusedError(
-                    "the archive is encrypted; unpack it with its password and give the folder"
-                )
+                raise _RefusedError("the archive is encrypted; unpack it with its password and give the folder")
             _check_expansion(info.file_size, info.compress_size)
             if not info.filename.endswith(("/", "\\")):
                 yield _tidy(info.filename), info

@@ -18,9 +18,7 @@ def read(source: Source, options: ReadOptions) -> Recording:
         elif db.has("kernels", "name", "start", "end"):
             recording = rocpd.read(db)
         else:
-            raise NotATraceError(
-                source.name, "not a trace: a database, but not from Nsight Systems, rocprofv3 or RPD"
-            )
+            raise NotATraceError(source.name, "not a trace: a database, but not from Nsight Systems, rocprofv3 or RPD")
     if not recording.dispatches:
         raise NoGpuWorkError(source.name, "no GPU work found. Record again with kernel tracing on.")
     return recording

@@ -28,9 +28,7 @@ CHUNK_BYTES = 1 << 20
 
 
 def find_binary() -> str:
-    supplied = (
-        os.environ.get(VARIABLE) or shutil.which("trace_processor_shell") or shutil.which("trace_processor")
-    )
+    supplied = os.environ.get(VARIABLE) or shutil.which("trace_processor_shell") or shutil.which("trace_processor")
     if supplied:
         return supplied
     try:
@@ -119,9 +117,7 @@ def _server(binary: str) -> Iterator[subprocess.Popen[bytes]]:
             # waits for its own input to close, however Python ends, and then kills their group.
             guard = subprocess.Popen("read _; kill -9 0", shell=True, stdin=pipe, process_group=0)
             group = stack.enter_context(guard).pid
-        server = subprocess.Popen(
-            [binary, "--stdiod"], stdin=pipe, stdout=pipe, stderr=null, process_group=group
-        )
+        server = subprocess.Popen([binary, "--stdiod"], stdin=pipe, stdout=pipe, stderr=null, process_group=group)
         try:
             yield server
         finally:

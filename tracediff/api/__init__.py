@@ -1,0 +1,1 @@
+"""The public interface: `compare`, `load`, and what they return."""

@@ -1,0 +1,22 @@
+"""A Dask cluster as an executor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from importlib import import_module
+
+from tracediff.errors import TraceDiffError
+
+
+@contextmanager
+def dask_executor(address: str) -> Iterator[Executor]:
+    try:
+        client = import_module("distributed").Client(address, set_as_default=False)
+    except ImportError:
+        raise TraceDiffError("--scheduler needs Dask: install tracediff with its `dask` extra") from None
+    except (OSError, ValueError) as error:
+        raise TraceDiffError(f"the Dask scheduler at {address} cannot be reached: {error}") from None
+    with client:
+        yield client.get_executor(pure=False)

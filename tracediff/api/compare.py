@@ -1,0 +1,138 @@
+"""`compare`: from what the user gave to a `Report`."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Unpack
+
+from tracediff.aggregate.reduce import Settings
+from tracediff.api.benchmark import Benchmark
+from tracediff.api.inputs import Contents, Unread, select
+from tracediff.api.loading import Loaded, load_batches
+from tracediff.api.options import Options, Path, settings_of
+from tracediff.api.report import Report, overall_of
+from tracediff.api.run import Run, open_input
+from tracediff.diff.comparison import compare_runs
+from tracediff.diff.result import Comparison, Result
+from tracediff.errors import TraceDiffError
+from tracediff.parse.layout import pair_names
+
+Given = Path | Run | Sequence[Path | Run]
+"""One run or artifact, or several repetitions of it."""
+
+
+def compare(
+    base: Given,
+    current: Given,
+    *,
+    threshold: float = 1.0,
+    regression_report: Path | None = None,
+    results: tuple[Path, Path] | None = None,
+    changelog: tuple[Path, Path, str] | None = None,
+    **options: Unpack[Options],
+) -> Report:
+    """Compare two runs, or two artifacts configuration by configuration.
+
+    `threshold` is the least change that counts, in percent of step time. `regression_report` or `results` (base
+    and current) are serving results to explain. `changelog` is two versions of one, and the config key.
+    """
+    if not 0 <= threshold < math.inf:
+        raise TraceDiffError(f"the threshold is a percentage, zero or more, not {threshold}")
+    settings = settings_of(options)
+    benchmark = Benchmark(regression_report, results, changelog)  # read first: a fault should not cost minutes
+    result = Result(verdict="inconclusive", threshold_percent=threshold, comparisons=[])
+    details = {}
+    kept: dict[str, tuple[list[Run], list[Run]]] = {}
+    with each_pair(base, current, settings, options) as pairs:
+        for name, *sides in pairs:
+            if failed := [run.error_text for side in sides for run in side if run.error]:
+                result.comparisons.append(
+                    Comparison(name=name, verdict="inconclusive", error=failed[0], notes=[str(failed[0])])
+                )
+                continue
+            a, b = ([run.profiles for run in side] for side in sides)
+            comparison, details[name] = compare_runs(name, a, b, settings.rules, threshold)
+            comparison.notes += [note for side in sides for run in side for note in run.notes]
+            result.comparisons.append(comparison)
+            if len(pairs.batches) == 1:
+                kept[name] = _as_runs(name, sides, settings)
+    result.verdict, result.notes, result.skipped = overall_of(result.comparisons), pairs.notes, pairs.skipped
+    benchmark.add_to(result)
+    again: Options = {**options, "executor": None}
+
+    def runs_of(name: str) -> tuple[list[Run], list[Run]]:
+        if name not in kept:
+            with each_pair(base, current, settings, {**again, "config": name}) as pairs:
+                _, *sides = next(iter(pairs))
+            kept.clear()
+            kept[name] = _as_runs(name, sides, settings)
+        return kept[name]
+
+    def redo(names: list[str], rank: int | Sequence[int]) -> Report:
+        sides = runs_of(names[0]) if len(names) == 1 else (base, current)
+        narrower: Options = {**again, "config": names, "rank": rank}
+        return compare(*sides, threshold=threshold, **narrower)
+
+    return Report(result, details, runs_of, redo)
+
+
+def _as_runs(name: str, sides: Sequence[list[Loaded]], settings: Settings) -> tuple[list[Run], list[Run]]:
+    base, current = ([Run({name: run.profiles}, settings, []) for run in side] for side in sides)
+    return base, current
+
+
+@dataclass
+class Pairs:
+    """Iterate for each configuration's name, base runs and current runs."""
+
+    batches: dict[str, tuple[list[Unread], list[Unread]]]
+    notes: list[str]
+    skipped: list[tuple[str, str]]
+    loaded: Iterator[list[Loaded]] = field(init=False)
+
+    def __iter__(self) -> Iterator[tuple[str, list[Loaded], list[Loaded]]]:
+        for (name, (base, _)), runs in zip(self.batches.items(), self.loaded, strict=True):
+            for run in runs:
+                if run.error and len(self.batches) == 1:
+                    raise run.error
+                self.skipped += run.skipped
+            yield name, runs[: len(base)], runs[len(base) :]
+
+
+@contextmanager
+def each_pair(base: Given, current: Given, settings: Settings, options: Options) -> Iterator[Pairs]:
+    with ExitStack() as stack:
+        sides = [
+            [open_input(given, stack) for given in ([side] if isinstance(side, str | os.PathLike | Run) else side)]
+            for side in (base, current)
+        ]
+        if not all(sides):
+            raise TraceDiffError("each side needs at least one run")
+        a, b = map(_repetitions, sides)
+        partners, *alone = pair_names(list(a), list(b))
+        chosen = set(select([*a, *b], options.get("config")))
+        batches = {name: (a[old], b[name]) for old, name in partners if {old, name} & chosen}
+        notes = [
+            f"Only in {side}, so not compared: {', '.join(names)}."
+            for side, own in zip(("base", "current"), alone, strict=True)
+            if (names := [name for name in own if name in chosen])
+        ]
+        pairs = Pairs(batches, notes, [file for side in sides for contents in side for file in contents.skipped])
+        if not batches:
+            raise TraceDiffError(f"no configuration is on both sides. {' '.join(notes)}")
+        pairs.loaded = stack.enter_context(load_batches([x + y for x, y in batches.values()], settings, options))
+        yield pairs
+
+
+def _repetitions(side: list[Contents]) -> dict[str, list[Unread]]:
+    """Each configuration's runs, under the name by which it was first met."""
+    found: dict[str, list[Unread]] = {}
+    for contents in side:
+        partners, _, new = pair_names(list(found), list(contents.runs))
+        for first, name in [*partners, *zip(new, new, strict=True)]:
+            found.setdefault(first, []).append(contents.runs[name])
+    return found

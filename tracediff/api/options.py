@@ -1,0 +1,62 @@
+"""The options that say how traces are read, shared by every entry point."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
+from difflib import get_close_matches
+from typing import Literal, TypedDict, TypeVar
+
+from tracediff.aggregate.classes import load_rules
+from tracediff.aggregate.labels import load_grammars
+from tracediff.aggregate.reduce import Settings
+from tracediff.errors import SelectionError, TraceDiffError
+from tracediff.parse.trace import ReadOptions
+
+Path = str | os.PathLike[str]
+T = TypeVar("T", str, int)
+
+
+class Options(TypedDict, total=False):
+    config: str | Sequence[str] | None
+    """Only the configurations that match one of these glob patterns."""
+    rank: int | Sequence[int] | None
+    engine: Literal["auto", "trace-processor"]
+    allow_partial: bool
+    gpu_track: str | None
+    rules: Path | None
+    labels: Sequence[str]
+    jobs: int | None
+    executor: Executor | None
+    progress: bool | None
+    """By default, progress shows in a notebook and nowhere else."""
+
+
+def settings_of(options: Options) -> Settings:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    engine, rules = options.get("engine", "auto"), options.get("rules")
+    if engine not in ("auto", "trace-processor"):
+        raise TraceDiffError(f"the engine is 'auto' or 'trace-processor', not {engine!r}")
+    read = ReadOptions(engine, options.get("allow_partial", False), options.get("gpu_track"))
+    return Settings(read, load_rules(rules), load_grammars(rules, listed(options.get("labels"))))
+
+
+def listed(value: T | Sequence[T] | None) -> list[T]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def not_found(kind: str, wanted: object, known: Iterable[object]) -> SelectionError:
+    """With the nearest matches, or else what there is."""
+    names = list(dict.fromkeys(map(str, known)))
+    near = [name for name in names if str(wanted).lower() in name.lower()] or get_close_matches(
+        str(wanted), names, 5, 0.5
+    )
+    shown = near if near and len(names) > 12 else names
+    listing = ", ".join(shown[:12]) + ", …" * (len(shown) > 12)
+    return SelectionError(
+        f"no {kind} matches {wanted!r}. {'Near matches' if shown is near else 'There is'}: {listing or 'none'}"
+    )

@@ -1,0 +1,127 @@
+"""What every result can do: show itself, and be written in each format."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, ClassVar
+
+from tracediff.errors import InputError
+from tracediff.parse.artifacts import looks_like_trace
+from tracediff.render import data, markdown, text
+from tracediff.render.document import Block
+from tracediff.render.records import Records
+
+TEXT_FORMATS = {
+    ".txt": "text",
+    ".md": "markdown",
+    ".markdown": "markdown",
+    ".json": "json",
+    ".csv": "csv",
+    ".html": "html",
+    ".htm": "html",
+}
+
+
+class Output(ABC):
+    formats: ClassVar[dict[str, str]] = TEXT_FORMATS
+    """By file suffix."""
+
+    @abstractmethod
+    def _document(self, top: int | None) -> list[Block]: ...
+
+    @abstractmethod
+    def _records(self) -> Records:
+        """The main table."""
+
+    @abstractmethod
+    def _data(self) -> object:
+        """Everything, for JSON."""
+
+    def to_text(self, top: int | None = None, colour: bool = False) -> str:
+        return text.render(self._document(top), colour)
+
+    def to_markdown(self, top: int | None = None) -> str:
+        return markdown.render(self._document(top))
+
+    def to_html(self, top: int | None = None) -> str:
+        """One self-contained page."""
+        from tracediff.render import html
+
+        return html.page(self._document(top))
+
+    def to_json(self) -> str:
+        return data.as_json(self._data())
+
+    def to_csv(self) -> str:
+        return data.as_csv(*self._records())
+
+    def to_bytes(self, format: str, top: int | None = None) -> bytes:
+        """In any of this result's `formats`."""
+        if format in ("json", "csv"):
+            return (self.to_json() if format == "json" else self.to_csv()).encode()
+        return {"text": self.to_text, "markdown": self.to_markdown, "html": self.to_html}[format](top).encode()
+
+    def save(self, path: str | os.PathLike[str], top: int | None = None, format: str | None = None) -> None:
+        """The suffix picks the format; `format` serves where it does not. The file is written whole or not at all."""
+        content = self.to_bytes(self.format_of(path, format), top)
+        with written_whole(path) as out:
+            out.write(content)
+
+    @classmethod
+    def format_of(cls, path: str | os.PathLike[str], default: str | None = None) -> str:
+        if found := cls.formats.get(Path(path).suffix.lower(), default):
+            return found
+        raise InputError(os.fspath(path), f"the suffix names no format for this output; use {', '.join(cls.formats)}")
+
+    def __str__(self) -> str:
+        return self.to_text().rstrip("\n")
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from tracediff.render import html
+
+        return html.fragment(self._document(None))
+
+
+@contextmanager
+def written_whole(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A file that takes its place only once it is complete."""
+    given = Path(path)
+    try:
+        if given.exists() and not given.is_file():  # such as /dev/stdout
+            with given.open("wb") as out:
+                yield out
+            return
+        target = given.resolve()
+        draft = target.with_name(f".tracediff-{os.urandom(6).hex()}.tmp")
+        try:
+            with draft.open("xb") as out:
+                if target.exists():
+                    draft.chmod(target.stat().st_mode)
+                yield out
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(str(given), f"cannot be written: {(error.strerror or str(error)).lower()}") from None
+
+
+def refuse_to_overwrite(outputs: Sequence[str | os.PathLike[str]], inputs: Sequence[str | os.PathLike[str]]) -> None:
+    """Before anything is read: an output must have a folder to go in, and must not be a trace or an input."""
+    for output in outputs:
+        if not os.path.isdir(os.path.dirname(os.path.abspath(output))):
+            raise InputError(os.fspath(output), "cannot be written: its folder does not exist")
+        if not os.path.isfile(output):
+            continue
+        inside = any(os.path.realpath(output).startswith(os.path.join(os.path.realpath(given), "")) for given in inputs)
+        if any(os.path.exists(given) and os.path.samefile(output, given) for given in inputs) or (
+            inside and looks_like_trace(Path(output))
+        ):
+            raise InputError(os.fspath(output), "it is an input, and would be overwritten; choose another name")

@@ -1,0 +1,176 @@
+"""`load`, `summary` and `snapshot`: one run, or one artifact of runs, by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Unpack
+
+import msgspec
+import numpy as np
+
+from tracediff.aggregate.profile import PHASES, Profile
+from tracediff.aggregate.reduce import Settings
+from tracediff.api.inputs import Contents, Unread, open_path, select
+from tracediff.api.loading import Loaded, load_batches
+from tracediff.api.options import Options, Path, settings_of
+from tracediff.api.output import Output, refuse_to_overwrite, written_whole
+from tracediff.api.selection import narrowed
+from tracediff.diff.ranks import by_rank
+from tracediff.diff.summary import RunSummary, Summary, summarize
+from tracediff.render import summary as layout
+from tracediff.render.document import Block
+from tracediff.render.records import Records, of_summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Overview(Output):
+    """A run's kernels by phase and class."""
+
+    def __init__(self, result: Summary) -> None:
+        self.result = result
+
+    @property
+    def kernels(self) -> pd.DataFrame:
+        return self._records().frame()
+
+    @property
+    def classes(self) -> pd.DataFrame:
+        return of_summary(self.result, "classes").frame()
+
+    @property
+    def phases(self) -> pd.DataFrame:
+        return of_summary(self.result, "phases").frame()
+
+    @property
+    def errors(self) -> list[str]:
+        return [run.error for run in self.result.runs if run.error]
+
+    def filter(
+        self, *, phase: str | Sequence[str] | None = None, kernel_class: str | Sequence[str] | None = None
+    ) -> Overview:
+        return Overview(msgspec.structs.replace(self.result, runs=narrowed(self.result.runs, phase, kernel_class)))
+
+    def _document(self, top: int | None) -> list[Block]:
+        return layout.document(self.result, top)
+
+    def _records(self) -> Records:
+        return of_summary(self.result, "kernels")
+
+    def _data(self) -> object:
+        return self.result
+
+
+class Run(Overview):
+    """A loaded run, or several configurations of them. It can be compared without being read again."""
+
+    def __init__(self, profiles: dict[str, list[Profile]], settings: Settings, skipped: list[tuple[str, str]]) -> None:
+        self.profiles, self.settings, self.skipped = profiles, settings, skipped
+
+    @cached_property
+    def result(self) -> Summary:  # type: ignore[override]
+        runs = [summarize(name, profiles, self.settings.rules) for name, profiles in self.profiles.items()]
+        return Summary(runs=runs, skipped=self.skipped)
+
+    @property
+    def steps(self) -> pd.DataFrame:
+        """One row for each step of each rank."""
+        import pandas as pd
+
+        tables = [
+            pd.DataFrame({"config": name, "rank": rank, **_step_columns(profile)}).iloc[:-1]
+            for name, profiles in self.profiles.items()
+            for rank, own in by_rank(profiles).items()
+            for profile in own
+        ]
+        return pd.concat(tables, ignore_index=True)
+
+    def contents(self) -> Contents:
+        return Contents({name: Unread(name, stored=own.copy) for name, own in self.profiles.items()}, self.skipped)
+
+
+def _step_columns(profile: Profile) -> dict[str, Any]:
+    steps, cells = profile.steps, profile.cells
+    return {
+        "step": np.arange(len(steps)),
+        "phase": np.array(PHASES)[steps.phase],
+        "label": profile.labels,
+        "inferred": profile.inferred,
+        "batch": steps.batch,
+        "tokens": steps.tokens,
+        "context": steps.context,
+        "start_us": steps.start_ns / 1000,
+        "time_us": steps.time_ns / 1000,
+        "busy_us": np.bincount(cells.step, cells.time_ns - cells.hidden_ns - cells.overlap_ns, len(steps)) / 1000,
+        "wait_us": steps.wait_ns / 1000,
+        "calls": np.bincount(cells.step, cells.calls, len(steps)).astype(np.int64),
+        "file": profile.file_name,
+    }
+
+
+def open_input(given: Path | Run, stack: ExitStack) -> Contents:
+    return given.contents() if isinstance(given, Run) else open_path(given, stack)
+
+
+@contextmanager
+def each_run(
+    given: Path | Run, settings: Settings, options: Options, skipped: list[tuple[str, str]]
+) -> Iterator[Iterator[tuple[str, Loaded]]]:
+    """The configurations one at a time. Files that are passed over are added to `skipped`."""
+    with ExitStack() as stack:
+        contents = open_input(given, stack)
+        skipped += contents.skipped
+        names = select(list(contents.runs), options.get("config"))
+        batches = stack.enter_context(load_batches([[contents.runs[name]] for name in names], settings, options))
+
+        def runs() -> Iterator[tuple[str, Loaded]]:
+            for name, (loaded,) in zip(names, batches, strict=True):
+                if loaded.error and len(names) == 1:
+                    raise loaded.error
+                skipped.extend(loaded.skipped)
+                yield name, loaded
+
+        yield runs()
+
+
+def _sound(runs: Iterator[tuple[str, Loaded]]) -> Iterator[tuple[str, list[Profile]]]:
+    for name, loaded in runs:
+        if loaded.error:
+            raise loaded.error
+        yield name, loaded.profiles
+
+
+def load(path: Path | Run, **options: Unpack[Options]) -> Run:
+    """Read a trace, a folder or archive of traces, or a snapshot."""
+    settings = settings_of(options)
+    skipped: list[tuple[str, str]] = []
+    with each_run(path, settings, options, skipped) as runs:
+        return Run(dict(_sound(runs)), settings, skipped)
+
+
+def summary(path: Path | Run, **options: Unpack[Options]) -> Overview:
+    """Like `load`, but keeps only the totals, and a broken configuration spoils only itself."""
+    settings, result = settings_of(options), Summary(runs=[])
+    with each_run(path, settings, options, result.skipped) as runs:
+        for name, loaded in runs:
+            run = (
+                RunSummary(name=name, error=loaded.error_text)
+                if loaded.error
+                else summarize(name, loaded.profiles, settings.rules)
+            )
+            run.notes += loaded.notes
+            result.runs.append(run)
+    return Overview(result)
+
+
+def snapshot(path: Path | Run, output: Path, **options: Unpack[Options]) -> None:
+    """Store a run or a whole artifact in one small file, which can stand in for it."""
+    from tracediff.aggregate.snapshot import write_snapshot
+
+    if not isinstance(path, Run):
+        refuse_to_overwrite([output], [path])
+    with each_run(path, settings_of(options), options, []) as runs, written_whole(output) as out:
+        write_snapshot(out, _sound(runs))

@@ -1,0 +1,98 @@
+"""A phase's change by class, by size and by rank."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+
+from tracediff.aggregate.arrays import ratio
+from tracediff.diff.matching import Match, match
+from tracediff.diff.noise import over_steps
+from tracediff.diff.result import ClassRow, KernelRow, RankRow, SizeRow
+from tracediff.diff.run import RANK_COLUMNS, Run
+from tracediff.diff.sizes import Sizing, describe
+from tracediff.diff.verdict import beyond
+from tracediff.parse.trace import Floats
+
+MAX_EXACT_SIZES = 12
+"""More sizes than this are shown in power-of-two bands."""
+
+
+def by_class(rows: list[KernelRow], sign: int) -> list[ClassRow]:
+    totals: dict[str, Floats] = defaultdict(lambda: np.zeros(4))
+    for row in rows:
+        totals[row.kernel_class] += (row.base_us, row.current_us, row.delta_us, row.impact_us)
+    classes = [
+        ClassRow(
+            kernel_class=name,
+            **dict(zip(("base_us", "current_us", "delta_us", "impact_us"), own.tolist(), strict=True)),
+        )
+        for name, own in totals.items()
+    ]
+    return sorted(classes, key=lambda row: (-sign * row.impact_us, -row.base_us, row.kernel_class))
+
+
+def by_size(runs: tuple[Run, Run], sizing: Sizing, whole: Match, smooth: bool, threshold: float) -> list[SizeRow]:
+    if not sizing.unit or whole.base.stratum.max() < 1:
+        return []
+    bands = [weighing.stratum.astype(float) for weighing in whole[:2]]
+    if not whole.exact or whole.base.stratum.max() >= MAX_EXACT_SIZES:
+        bands = [np.where(w.used, np.ceil(np.log2(s.tokens)), -1) for w, s in zip(whole[:2], sizing[:2], strict=True)]
+    rows = []
+    for band in sorted(set(bands[0].tolist()) & set(bands[1].tolist()) - {-1}):
+        inside = bands[0] == band, bands[1] == band
+        sizes = sizing.base.take(inside[0]), sizing.current.take(inside[1])
+        if (part := match(*sizes, smooth)) is None:
+            continue
+        a, b = (run.steps.take(own) for run, own in zip(runs, inside, strict=True))
+        base_us, current_us = float(part.base.weight @ a.time_us), float(part.current.weight @ b.time_us)
+        interval = over_steps(part, a.time_us[:, None], b.time_us[:, None], (a.run, b.run))
+        mean_us = (base_us + current_us) / 2
+        # Among many sizes one would cross a bare threshold by chance.
+        doubt_us = part.slack * mean_us + (4 * threshold * mean_us if interval is None else float(interval[0]))
+        rows.append(
+            SizeRow(
+                size=describe(sizing.unit, *sizes),
+                verdict=beyond(current_us - base_us, doubt_us, threshold * mean_us),
+                base_steps=len(a),
+                current_steps=len(b),
+                base_us=base_us,
+                current_us=current_us,
+                delta_us=current_us - base_us,
+            )
+        )
+    return rows
+
+
+def by_rank(runs: tuple[Run, Run], weights: tuple[Floats, Floats]) -> list[RankRow]:
+    """For the ranks that took part on both sides."""
+    tables = []
+    for run, weight in zip(runs, weights, strict=True):
+        present = weight @ ~np.isnan(run.steps.by_rank[:, :, 0])
+        means = ratio(np.tensordot(weight, np.nan_to_num(run.steps.by_rank), 1), present[:, None])
+        tables.append({rank: own.tolist() for rank, own, here in zip(run.ranks, means, present, strict=True) if here})
+    return [
+        RankRow(
+            rank=rank,
+            kernel_class=column,
+            base_us=base_us,
+            current_us=current_us,
+            delta_us=current_us - base_us,
+        )
+        for rank in tables[0]
+        if rank in tables[1]
+        for column, base_us, current_us in zip(RANK_COLUMNS, tables[0][rank], tables[1][rank], strict=True)
+        if base_us or current_us
+    ]
+
+
+def slow_rank(rows: list[RankRow], delta_us: float) -> int | None:
+    """The rank that the others newly wait for: theirs grew by much of the change, and its own did not."""
+    waiting = dict.fromkeys((row.rank for row in rows), 0.0)
+    waiting |= {row.rank: row.delta_us for row in rows if row.kernel_class == "waiting"}
+    if len(waiting) < 2 or delta_us <= 0:
+        return None
+    slowest = min(waiting, key=waiting.__getitem__)
+    others_us = (sum(waiting.values()) - waiting[slowest]) / (len(waiting) - 1)
+    return slowest if others_us > 0.25 * delta_us and others_us - waiting[slowest] > 0.4 * delta_us else None

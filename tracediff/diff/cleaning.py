@@ -1,0 +1,112 @@
+"""Which steps of one phase of one side would mislead: damaged ones, start-up, and other outliers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracediff.aggregate.arrays import median, median_by, ratio
+from tracediff.diff.run import Run, RunSteps
+from tracediff.parse.trace import Bools, Floats, Ints
+
+MIN_OUTLIER = 1.05
+"""A step is no outlier within this factor of its peers, however steady they are."""
+MIN_OUTLIER_OF_FEW = 1.3
+"""Idle time is uneven, and a few steps cannot show what is rare."""
+MIN_OUTLIER_WITHOUT_PEERS = 1.5
+MAX_OUTLIER_SHARE = 0.2
+"""More than this, and slow steps are how the run behaves."""
+
+
+@dataclass
+class LeftOut:
+    damaged: int
+    start_up: int
+    outlying: int
+
+
+def clean(run: Run) -> tuple[Run, LeftOut]:
+    """At least one step is always kept."""
+    damaged = _damaged(run.steps)
+    run = run.only(~damaged)
+    steps = run.steps
+    _close_last_steps(steps)
+    outlying = _outlying(steps, steps.busy_us, MIN_OUTLIER)
+    outlying |= _outlying(steps, steps.time_us, MIN_OUTLIER if len(steps) >= 10 else MIN_OUTLIER_OF_FEW)
+    # Start-up is a run of outliers at the head of a capture.
+    first = np.diff(steps.group, prepend=-1) != 0
+    normal = np.cumsum(~outlying)
+    start_up = outlying & (normal == (normal - ~outlying)[first][np.cumsum(first) - 1])
+    others = outlying & ~start_up
+    if others.sum() > max(MAX_OUTLIER_SHARE * len(steps), 2):
+        others[:] = False
+    if (start_up | others).all():
+        start_up[:] = others[:] = False
+    return run.only(~(start_up | others)), LeftOut(int(damaged.sum()), int(start_up.sum()), int(others.sum()))
+
+
+def _peers(steps: RunSteps) -> Ints:
+    """Steps of one run and size."""
+    size = np.where(np.isnan(steps.tokens), steps.size_hint, steps.tokens)
+    keys = np.nan_to_num(np.column_stack((steps.run, steps.batch, size)))
+    return np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+
+
+def _damaged(steps: RunSteps) -> Bools:
+    """Launches without kernels, or a graph or a step with fewer kernels than its peers."""
+    lost = ratio(steps.lost_launches, steps.launches)
+    usual = median(lost)
+    damaged: Bools = (lost > (1.5 * usual if usual < 0.05 else lost.min() + 0.05)) | (steps.calls == 0)
+    peers = _peers(steps)
+    sized = ~np.isnan(steps.batch)
+    for count, floor in ((steps.graph_kernels, np.where(sized, 0.98, 0.9)), (steps.calls, 0.75)):
+        fewer = (count > 0) & (count < floor * median_by(peers, count, len(steps))[peers])
+        # Without sizes, a smaller graph may be a smaller batch: then there are many of them.
+        damaged |= fewer & (sized | (fewer.mean() <= MAX_OUTLIER_SHARE) | steps.last)
+    return damaged & ~damaged.all()
+
+
+def _close_last_steps(steps: RunSteps) -> None:
+    """A last step lacks the idle time before a next one. It gets its peers', or 10 steps would differ from 12."""
+    idle_us = steps.time_us - steps.busy_us
+    peers = _peers(steps)
+    for row in np.flatnonzero(steps.last & ~steps.last.all()):
+        like = ~steps.last & (peers == peers[row])
+        if like.any():
+            missing_us = max(median(idle_us[like]) - idle_us[row], 0)
+        else:
+            missing_us = median(steps.tail_us[~steps.last])
+        steps.time_us[row] += missing_us
+        steps.tail_us[row] = median(steps.tail_us[~steps.last])
+
+
+def _outlying(steps: RunSteps, time_us: Floats, least: float) -> Bools:
+    log_time = np.log(time_us.clip(1e-3))
+    peers = _peers(steps)
+    count = np.bincount(peers)[peers]
+    off = log_time - median_by(peers, log_time, len(steps))[peers]
+    many = count >= 3
+    # A spread from few steps is itself uncertain.
+    limit = (5 + 20 / len(steps)) * 1.4826 * median(np.abs(off[many]))
+    outlying: Bools = many & (np.abs(off) > max(limit, np.log(least)))
+    outlying |= (count == 2) & (2 * off > np.log(MIN_OUTLIER_WITHOUT_PEERS)) & (steps.number == 0)
+    if len(steps) >= 4 and not many.all() and not np.isnan(steps.tokens).any():
+        off = _off_trend(np.log(steps.tokens), log_time)
+        outlying |= ~many & (off > max(5 * 1.4826 * median(np.abs(off)), np.log(MIN_OUTLIER_WITHOUT_PEERS)))
+    return outlying
+
+
+def _off_trend(x: Floats, y: Floats) -> Floats:
+    """Distance from a resistant line through the nearest sizes. Time never grows faster than size squared."""
+    order = np.argsort(x, kind="stable")
+    width = min(len(x), 7)
+    window = order[(np.arange(len(x)) - width // 2).clip(0, len(x) - width)[:, None] + np.arange(width)]
+    a, b = np.triu_indices(width, 1)
+    slopes = np.sort(ratio(y[window][:, b] - y[window][:, a], x[window][:, b] - x[window][:, a]).clip(0, 2))
+    moved = y[window] + slopes[:, [len(a) // 2]] * (x[order][:, None] - x[window])
+    # A step larger than all its neighbours is allowed the steepest growth.
+    reach = (x[order] - np.sort(x[window])[:, -2]).clip(0) * (2 - slopes[:, len(a) // 2])
+    off = np.empty(len(x))
+    off[order] = y[order] - np.sort(moved)[:, width // 2] - reach
+    return off

@@ -1,0 +1,178 @@
+"""Compare one configuration: its phases, and whether the two runs are comparable at all."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from tracediff.aggregate.classes import Rules
+from tracediff.aggregate.profile import COMPARED_PHASES, PHASES, Profile
+from tracediff.diff.catalog import Catalog
+from tracediff.diff.detail import PhaseDetail
+from tracediff.diff.lost import SIDES
+from tracediff.diff.phase import compare_phase
+from tracediff.diff.remarks import steps_of
+from tracediff.diff.result import Comparison, Side, overall
+from tracediff.diff.run import Run, merge_runs
+
+Runs = Sequence[Sequence[Profile]]
+"""One side: its runs, each with its ranks' profiles."""
+
+
+def compare_runs(
+    name: str, base: Runs, current: Runs, rules: Rules, threshold_percent: float
+) -> tuple[Comparison, dict[str, PhaseDetail]]:
+    catalog = Catalog([profile for run in (*base, *current) for profile in run], rules)
+    labels: dict[str, int] = {}
+    runs = merge_runs(base, catalog, labels), merge_runs(current, catalog, labels)
+    comparison = Comparison(
+        name=name, verdict="inconclusive", base=describe_side(runs[0]), current=describe_side(runs[1])
+    )
+    notes = _differences(comparison.base, comparison.current)
+    run_notes = _run_notes(comparison, runs)
+    runs, how = _on_common_ground(*runs)
+
+    details, lost, phase_notes = {}, [], []
+    cycle_us = 0.0
+    for phase in COMPARED_PHASES:
+        present = [phase in run.phases() for run in runs]
+        if all(present):
+            own = runs[0].in_phase(phase), runs[1].in_phase(phase)
+            diff = compare_phase(phase, own, catalog, threshold_percent / 100, cycle_us * (phase == "draft"))
+            if phase in ("decode", "verify"):
+                cycle_us = (diff.phase.base_us + diff.phase.current_us) / 2
+            comparison.phases.append(diff.phase)
+            comparison.workload += diff.workload
+            details[phase] = diff.detail
+            phase_notes += diff.notes
+            lost += [diff.lost] if diff.lost else []
+        elif any(present):
+            comparison.workload.append(
+                f"Only the {SIDES[present[1]]} run has {steps_of(phase)}, so they cannot be compared."
+            )
+
+    comparison.verdict = overall([phase.verdict for phase in comparison.phases])
+    partial = [side for side, run in zip(SIDES, runs, strict=True) if any(p.partial for p in run.profiles)]
+    if lost or partial:
+        comparison.verdict = "inconclusive"
+        comparison.doubt = (
+            f"kernels were lost: {lost[0]}" if lost else f"the {partial[0]} trace is partial, so kernels may be missing"
+        )
+        notes.insert(
+            0,
+            f"{comparison.doubt[0].upper()}{comparison.doubt[1:]}. That would look like a speed-up; record again.",
+        )
+    elif comparison.verdict == "inconclusive":
+        comparison.doubt = (
+            "the runs have no steps of like size" if comparison.phases else "the runs have no phase in common"
+        )
+    comparison.notes = list(
+        dict.fromkeys([*notes, *comparison.workload, *how, *phase_notes, *_caveats(comparison, runs), *run_notes])
+    )
+    return comparison, details
+
+
+def describe_side(run: Run) -> Side:
+    loose = [p.cells.take(p.cells.step == len(p.steps) - 1) for p in run.profiles]
+    facts: dict[str, set[str]] = {}
+    for profile in run.profiles:
+        for fact, value in profile.metadata.items():
+            facts.setdefault(fact, set()).add(value)
+    return Side(
+        ranks=len(run.ranks),
+        kernel_count=sum(profile.kernel_count for profile in run.profiles),
+        kernel_time_us=sum(profile.kernel_time_ns for profile in run.profiles) / 1000,
+        runs=run.runs,
+        files=list(dict.fromkeys(profile.file_name for profile in run.profiles)),
+        metadata={fact: ", ".join(sorted(values)) for fact, values in facts.items()},
+        steps={
+            PHASES[index]: run.in_phase(PHASES[index]).step_count() for index in sorted(set(run.steps.phase.tolist()))
+        },
+        unattributed_calls=sum(int(cells.calls.sum()) for cells in loose),
+        unattributed_us=sum(int(cells.time_ns.sum()) for cells in loose) / 1000,
+    )
+
+
+def _on_common_ground(base: Run, current: Run) -> tuple[tuple[Run, Run], list[str]]:
+    """Where one side knows less of its steps than the other, both are compared at that level."""
+    phases = set(base.phases()), set(current.phases())
+    vague = [
+        own <= {"step", "all"} or any(p.inferred for p in run.profiles)
+        for own, run in zip(phases, (base, current), strict=True)
+    ]
+    if phases[0] & phases[1] or not any(vague):
+        notes = ["No steps were found, so whole traces are compared."] * ("all" in phases[0] & phases[1])
+        return (base, current), notes
+    if "all" in phases[0] | phases[1]:
+        side = SIDES["all" in phases[1]]
+        return (base.as_phase("all"), current.as_phase("all")), [
+            f"No steps were found in the {side} run, so whole traces are compared."
+        ]
+    note = "The phases of one run are not known, so steps are compared whatever their phase and size."
+    return (base.as_phase("step"), current.as_phase("step")), [note]
+
+
+def _differences(base: Side, current: Side) -> list[str]:
+    facts = {
+        fact: (value, current.metadata[fact])
+        for fact, value in base.metadata.items()
+        if current.metadata.get(fact, value) != value
+    }
+    notes = []
+    if gpus := facts.pop("GPU", None):
+        notes.append(f"The GPUs differ: {gpus[0]} → {gpus[1]}.")
+    if base.ranks != current.ranks:
+        facts["ranks read"] = str(base.ranks), str(current.ranks)
+    if facts:
+        notes.append(f"The set-ups differ: {', '.join(f'{fact} {a} → {b}' for fact, (a, b) in facts.items())}.")
+    return notes
+
+
+def _caveats(comparison: Comparison, runs: tuple[Run, Run]) -> list[str]:
+    notes = []
+    phases = comparison.phases
+    if any(phase.inferred for phase in phases):
+        notes.append("Steps and phases are inferred from the kernels, as no step labels were found.")
+    speculates = [
+        run.steps.tokens[run.steps.phase == PHASES.index("decode")]
+        > run.steps.batch[run.steps.phase == PHASES.index("decode")]
+        for run in runs
+    ]
+    if any({"draft", "verify"} & set(run.phases()) for run in runs) or any(map(np.any, speculates)):
+        notes.append("Speculative decoding: the acceptance rate is not measured, and it changes throughput too.")
+    communicates = any(row.kernel_class == "communication" for phase in phases for row in phase.kernels)
+    if communicates and min(comparison.base.ranks, comparison.current.ranks) == 1:
+        notes.append("With one rank, a collective's transfer and its waiting for other ranks cannot be told apart.")
+    return notes
+
+
+def _run_notes(comparison: Comparison, runs: tuple[Run, Run]) -> list[str]:
+    sides = (comparison.base, comparison.current)
+    notes = [
+        f"{phase.capitalize()} steps, counted but not compared: {counts[0]:,} in base, {counts[1]:,} in current."
+        for phase in ("dummy", "capture")
+        if any(counts := [side.steps.get(phase, 0) for side in sides])
+    ]
+    if any(side.unattributed_calls for side in sides):
+        a, b = (f"{side.unattributed_calls:,} calls ({side.unattributed_us / 1000:,.2f} ms)" for side in sides)
+        notes.append(
+            f"Unattributed GPU work, from before the first step and not counted in it: {a} in base, {b} in current."
+        )
+    return notes + [f"In {side}: {note}" for side, run in zip(SIDES, runs, strict=True) for note in reading_notes(run)]
+
+
+def reading_notes(run: Run) -> list[str]:
+    """What came up in reading the files. Like notes of several ranks are given once."""
+    notes = [(note, re.sub(r"[\d,.]+", "", note)) for profile in run.profiles for note in profile.notes]
+    counts = Counter(kind for _, kind in notes)
+    first = {kind: note for note, kind in reversed(notes)}
+    found = [
+        first[kind] + (f" Likewise in {count - 1} more traces." if count > 1 else "") for kind, count in counts.items()
+    ]
+    steps = sum(len(profile.steps) - 1 for profile in run.profiles)
+    if apart := steps - sum(group.steps * len(group.members) for group in run.groups):
+        found.append(f"Steps left out because not every rank recorded them: {apart:,}.")
+    return found

@@ -1,0 +1,101 @@
+"""What a report keeps beyond its figures, for plots and for exploring. Small, so that many fit in memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracediff.diff.kernels import KernelTable
+from tracediff.diff.result import KernelRow
+from tracediff.diff.run import Run
+from tracediff.diff.typical import TypicalStep
+from tracediff.parse.trace import Floats, Ints
+
+MAX_DISTRIBUTIONS = 12
+
+Table = dict[str, NDArray[Any]]
+
+
+@dataclass
+class StepCalls:
+    """One typical step. Times count from its first call."""
+
+    file: str
+    rank: int
+    label: str
+    ts_us: float
+    time_us: float
+    streams: list[str]
+    names: list[str]
+    name: Ints
+    """Index into `names`, which are the short ones."""
+    row: Ints
+    """Index into the phase's `kernels`, or −1 for a kernel that only uncompared steps call."""
+    stream: Ints
+    start_us: Floats
+    duration_us: Floats
+
+
+class PhaseDetail(NamedTuple):
+    """Pairs are base, then current."""
+
+    steps: tuple[Table, Table]
+    """Columns run, step, batch, tokens, context, time_us, busy_us, compared: every step of the phase."""
+    typical: tuple[StepCalls, StepCalls]
+    call_us_by_step: dict[int, tuple[Floats, Floats]]
+    """For the leading rows of the phase's `kernels`, by index: the mean call in each compared step."""
+
+
+def step_table(every: Run, kept: Run, used: NDArray[np.bool_]) -> Table:
+    steps = every.steps
+    before = np.cumsum([0, *(group.steps for group in every.groups)])
+    number = before[steps.group] + steps.number
+    return {
+        "run": steps.run,
+        "step": number,
+        "batch": steps.batch,
+        "tokens": steps.tokens,
+        "context": steps.context,
+        "time_us": steps.time_us,
+        "busy_us": steps.busy_us,
+        "compared": np.isin(number, (before[kept.steps.group] + kept.steps.number)[used]),
+    }
+
+
+def phase_detail(
+    steps: tuple[Table, Table],
+    table: KernelTable,
+    ranked: dict[int, KernelRow],
+    typical: tuple[TypicalStep, TypicalStep],
+) -> PhaseDetail:
+    position = np.full(table.size, -1)
+    position[list(ranked)] = np.arange(len(ranked))
+    a, b = (
+        _step_calls(step, position[row_of], table) for step, row_of in zip(typical, table.pairing.row_of, strict=True)
+    )
+    leading = sorted(ranked, key=lambda row: (-abs(ranked[row].impact_us), -ranked[row].base_us))[:MAX_DISTRIBUTIONS]
+    by_step = {int(position[row]): (table.call_us_by_step(0, row), table.call_us_by_step(1, row)) for row in leading}
+    return PhaseDetail(steps, (a, b), by_step)
+
+
+def _step_calls(typical: TypicalStep, row_of_site: Ints, table: KernelTable) -> StepCalls:
+    profile, rank, step, calls = typical
+    site = table.catalog.sites_of(profile)[calls.site]
+    first_ns = int(calls.start_ns[0]) if len(calls) else 0
+    return StepCalls(
+        file=profile.file_name,
+        rank=rank,
+        label=profile.labels[step],
+        ts_us=first_ns / 1000,
+        time_us=float(profile.steps.time_ns[step] / 1000),
+        streams=profile.streams,
+        names=table.catalog.short,
+        name=table.catalog.site_name[site],
+        row=row_of_site[site],
+        stream=calls.stream,
+        start_us=(calls.start_ns - first_ns) / 1000,
+        duration_us=calls.duration_ns / 1000,
+    )

@@ -1,0 +1,287 @@
+"""Which kernels replaced which: what one side calls less often is paired with what it calls more often."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from tracediff.aggregate.arrays import sum_by
+from tracediff.aggregate.names import family, is_numbered
+from tracediff.aggregate.profile import NO_NAME
+from tracediff.diff.catalog import Catalog
+from tracediff.parse.trace import Bools, Floats, Ints
+
+HEAVY = {"gemm", "attention", "moe", "communication", "convolution"}
+GENERIC = {"memory", "elementwise", "other"}
+MAX_HOPS = 5
+"""How far to look for a neighbour that both runs have."""
+LOST_TRAIL = -2
+
+Place = tuple[int, int]
+"""The nearest unchanged kernels before and after."""
+
+
+class Usage(NamedTuple):
+    """One side's calls and time per step, by site."""
+
+    calls: Floats
+    time_us: Floats
+
+
+@dataclass(eq=False)
+class _Unit:
+    """One kernel at one place, on both sides."""
+
+    name: int
+    kernel_class: str
+    family: str
+    hops: int
+    sites: tuple[list[int], list[int]] = field(default_factory=lambda: ([], []))
+    gained_calls: float = 0.0
+    gained_us: float = 0.0
+
+    @property
+    def time_us(self) -> float:
+        return abs(self.gained_us)
+
+
+class _Link(NamedTuple):
+    units: list[_Unit]
+    evidence: set[str]
+
+
+class Row(NamedTuple):
+    lost: list[int]
+    gained: list[int]
+    """Kernels, costliest first. Both empty unless the row is a replacement."""
+    evidence: list[str]
+
+
+class Pairing(NamedTuple):
+    rows: list[Row]
+    row_of: tuple[Ints, Ints]
+    """For each side, each site's row."""
+    places: tuple[dict[int, Place], dict[int, Place]]
+
+
+def pair_kernels(catalog: Catalog, base: Usage, current: Usage) -> Pairing:
+    sides = (base, current)
+    calls = [sum_by(catalog.site_name, np.abs(side.calls), len(catalog.names)) for side in sides]
+    gain = calls[1] - calls[0]
+    renumbered = _renumbered(catalog, calls[0] > 0, calls[1] > 0)
+    moved = renumbered | (np.abs(gain) > np.minimum(0.5, 0.1 * np.maximum(*calls)))
+    by_shape = all((catalog.site_weights[side.calls != 0] != NO_NAME).any() for side in sides)
+
+    spots: dict[Hashable, dict[Hashable, _Unit]] = defaultdict(dict)
+    places: tuple[dict[int, Place], dict[int, Place]] = ({}, {})
+    for index, side in enumerate(sides):
+        for site, place, hops in _places(catalog, side.calls, moved):
+            places[index][site] = place
+            name, weights = int(catalog.site_name[site]), int(catalog.site_weights[site])
+            if moved[name]:
+                spot = spots[weights if by_shape and weights != NO_NAME else place]
+                key = name, index if renumbered[name] else None
+                if key not in spot:
+                    spot[key] = _Unit(name, catalog.kinds[name].kernel_class, family(catalog.names[name]), hops)
+                spot[key].sites[index].append(site)
+                spot[key].gained_calls += float(side.calls[site]) * (2 * index - 1)
+                spot[key].gained_us += float(side.time_us[site]) * (2 * index - 1)
+
+    links: list[_Link] = []
+    spare: list[_Unit] = []
+    for where, spot in spots.items():
+        units = [
+            u
+            for u in spot.values()
+            if abs(u.gained_calls) > 1e-9 and (renumbered[u.name] or u.gained_calls * gain[u.name] > 0)
+        ]
+        found = (
+            []
+            if where == (LOST_TRAIL, LOST_TRAIL)
+            else _link_in_place(units, "place" if isinstance(where, tuple) else "shape")
+        )
+        linked = {unit for link in found for unit in link.units}
+        links += found
+        spare += [unit for unit in units if unit not in linked]
+    links = _merged(links)
+    links = _merged(links + _link_anywhere(spare, links, catalog))
+    return Pairing(*_rows(links, catalog), places)
+
+
+def _renumbered(catalog: Catalog, in_base: Bools, in_current: Bools) -> Bools:
+    """Where a compiler's counter shifted, an equal name no longer means the same kernel."""
+    families = [family(name) if is_numbered(name) else None for name in catalog.names]
+    gone, new = (
+        {families[name] for name in np.flatnonzero(only)} for only in (in_base & ~in_current, in_current & ~in_base)
+    )
+    shifted = (gone & new) - {None}
+    return np.array([own in shifted for own in families])
+
+
+def _places(catalog: Catalog, calls: Floats, moved: Bools) -> Iterable[tuple[int, Place, int]]:
+    """Each site in use, its place, and how many changed kernels lie between it and the one before."""
+    sites = np.flatnonzero(calls)
+    sites = sites[np.argsort(np.abs(calls[sites]), kind="stable")]
+    columns = (catalog.site_before, catalog.site_name, catalog.site_after)
+    triples = np.column_stack([column[sites] for column in columns]).tolist()
+    backward = {(after, name): before for before, name, after in triples}  # the most called wins
+    forward = {(before, name): after for before, name, after in triples}
+
+    def anchor(name: int, neighbour: int, onward: dict[tuple[int, int], int]) -> tuple[int, int]:
+        for hops in range(MAX_HOPS):
+            if neighbour == NO_NAME or not moved[neighbour]:
+                return neighbour, hops
+            name, neighbour = neighbour, onward.get((name, neighbour), NO_NAME)
+        return LOST_TRAIL, MAX_HOPS
+
+    for site, (before, name, after) in zip(sites.tolist(), triples, strict=True):
+        left, hops = anchor(name, before, backward)
+        yield site, (left, anchor(name, after, forward)[0]), hops
+
+
+def _equal_calls(a: float, b: float, within: float = 0.02) -> bool:
+    return abs(abs(a) - abs(b)) <= within * max(abs(a), abs(b))
+
+
+def _kinship(a: _Unit, b: _Unit) -> int:
+    """How surely two kernels at one place do the same job. Zero for unrelated ones."""
+    classes, equal = {a.kernel_class, b.kernel_class}, _equal_calls(a.gained_calls, b.gained_calls)
+    if a.family == b.family:
+        return 4 + equal
+    if len(classes) == 1 and (equal or not classes & GENERIC):
+        return 2 + equal
+    in_layers = abs(a.gained_calls) > 1.5  # a place that recurs is no coincidence
+    related = classes == {"gemm", "moe"} or "other" in classes or (classes & GENERIC and not classes & HEAVY)
+    return int(bool(equal and in_layers and related))
+
+
+def _link_in_place(units: list[_Unit], sameness: str) -> list[_Link]:
+    lost, gained = [u for u in units if u.gained_calls < 0], [u for u in units if u.gained_calls > 0]
+    if len(lost) * len(gained) > 10_000:
+        return []
+
+    def best_first(pair: tuple[_Unit, _Unit]) -> tuple[float, ...]:
+        a, b = pair
+        return (
+            -_kinship(a, b),
+            abs(a.gained_calls + b.gained_calls),
+            -min(a.time_us, b.time_us) * (len(lost) != len(gained)),
+            abs(a.hops - b.hops),
+            a.name + b.name,
+        )
+
+    links: list[_Link] = []
+    free = set(units)
+    for a, b in sorted(product(lost, gained), key=best_first):
+        if a in free and b in free and _kinship(a, b):
+            free -= {a, b}
+            links.append(_Link([a, b], {f"same {sameness}"}))
+    # What is left may be a part of a kernel that was split, or of several that were fused.
+    for unit in [unit for unit in units if unit in free]:
+
+        def fit(link: _Link, unit: _Unit = unit) -> tuple[int, int]:
+            partner = link.units[unit.gained_calls < 0]
+            helps = unit.kernel_class not in HEAVY and _equal_calls(unit.gained_calls, partner.gained_calls)
+            helps &= abs(unit.gained_calls) > 1.5 or unit.kernel_class in GENERIC
+            beside = link.units[unit.gained_calls > 0]
+            return _kinship(unit, partner) or helps, -abs(unit.hops - beside.hops)
+
+        if links and fit(best := max(links, key=fit))[0]:
+            best.units.append(unit)
+    return links
+
+
+def _link_anywhere(spare: list[_Unit], links: list[_Link], catalog: Catalog) -> list[_Link]:
+    """Without a common place: by family, then by class and number of calls."""
+    # A kernel that was replaced at most of its places was replaced at the odd ones too, such as the first layer.
+    home = {
+        (unit.name, unit.gained_calls > 0): link
+        for link in sorted(links, key=lambda link: sum(u.time_us for u in link.units))
+        for unit in link.units
+    }
+    whole: dict[tuple[int, bool], list[_Unit]] = defaultdict(list)
+    for unit in spare:
+        key = unit.name, unit.gained_calls > 0
+        (home[key].units if key in home else whole[key]).append(unit)
+
+    def calls(key: tuple[int, bool]) -> float:
+        return abs(sum(unit.gained_calls for unit in whole[key]))
+
+    def buckets(by: Callable[[_Unit], str]) -> Iterable[list[list[tuple[int, bool]]]]:
+        found: dict[str, list[list[tuple[int, bool]]]] = defaultdict(lambda: [[], []])
+        for key in sorted(whole, key=lambda key: (round(calls(key), 6), sum(u.time_us for u in whole[key]), key[0])):
+            found[by(whole[key][0])][key[1]].append(key)
+        return [pair for pair in found.values() if all(pair)]
+
+    found = []
+    for lost, gained in buckets(lambda unit: unit.family):
+        one_to_one = len(lost) == len(gained) and all(map(_equal_calls, map(calls, lost), map(calls, gained)))
+        for keys in zip(lost, gained, strict=True) if one_to_one else [lost + gained]:
+            found.append(_Link([unit for key in keys for unit in whole.pop(key)], set()))
+    for lost, gained in buckets(lambda unit: unit.kernel_class):
+        kernel_class = whole[lost[0]][0].kernel_class
+        while lost and gained:
+            a, b = lost[-1], gained[-1]
+            if not _equal_calls(calls(a), calls(b), 0.1 if kernel_class in HEAVY else 0.02):
+                (lost if calls(a) > calls(b) else gained).pop()
+                continue
+            del lost[-1], gained[-1]
+            alike = SequenceMatcher(None, catalog.short[min(a, b)[0]], catalog.short[max(a, b)[0]])
+            if kernel_class not in GENERIC or alike.ratio() > 0.8:
+                found.append(_Link(whole.pop(a) + whole.pop(b), set()))
+    # A library's main kernel may sit beside the place where its helpers were paired.
+    for units in whole.values():
+        own_us = sum(unit.gained_us for unit in units)
+        for link in links if units[0].kernel_class in HEAVY else []:
+            net_us = sum(unit.gained_us for unit in link.units)
+            if abs(net_us + own_us) < abs(net_us) / 2 and link.units[0].kernel_class == units[0].kernel_class:
+                link.units.extend(units)
+                break
+    return found
+
+
+def _merged(links: list[_Link]) -> list[_Link]:
+    """Links between the same two leading kernels are one row, wherever they lie."""
+    merged: dict[tuple[int, int], _Link] = {}
+    for link in links:
+        lost, gained = _costliest(link.units)
+        into = merged.setdefault((lost[0], gained[0]), _Link([], set()))
+        into.units.extend(link.units)
+        into.evidence.update(link.evidence)
+    return [merged[key] for key in sorted(merged)]
+
+
+def _rows(links: list[_Link], catalog: Catalog) -> tuple[list[Row], tuple[Ints, Ints]]:
+    row_of = (catalog.site_name.copy(), catalog.site_name.copy())
+    rows = [Row([], [], []) for _ in catalog.names]
+    for units, evidence in links:
+        lost, gained = _costliest(units)
+        if lost == gained and len(lost) == 1:
+            continue  # its number did not shift after all
+        lost_calls, gained_calls = (
+            abs(sum(u.gained_calls for u in units if u.name == names[0] and (u.gained_calls > 0) == side))
+            for side, names in enumerate((lost, gained))
+        )
+        facts = {
+            "same family": len({unit.family for unit in units}) == 1,
+            "same class": len({unit.kernel_class for unit in units}) == 1,
+            "same calls": _equal_calls(lost_calls, gained_calls),
+        }
+        for unit, side in product(units, (0, 1)):
+            row_of[side][unit.sites[side]] = len(rows)
+        rows.append(Row(lost, gained, [*sorted(evidence), *(fact for fact, holds in facts.items() if holds)]))
+    return rows, row_of
+
+
+def _costliest(units: list[_Unit]) -> tuple[list[int], list[int]]:
+    times: tuple[dict[int, float], dict[int, float]] = (defaultdict(float), defaultdict(float))
+    for unit in units:
+        times[bool(unit.gained_calls > 0)][unit.name] += unit.time_us
+    lost, gained = ([name for _, name in sorted((-us, name) for name, us in own.items())] for own in times)
+    return lost, gained

@@ -1,0 +1,174 @@
+"""Compare one phase of two runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tracediff.diff import breakdown, remarks
+from tracediff.diff.catalog import Catalog
+from tracediff.diff.cleaning import clean
+from tracediff.diff.describe import describe_rows
+from tracediff.diff.detail import PhaseDetail, phase_detail, step_table
+from tracediff.diff.kernels import KernelTable, judge_rows
+from tracediff.diff.lost import lost_kernels, unequal_work
+from tracediff.diff.matching import Match, match, unmatched
+from tracediff.diff.noise import over_steps
+from tracediff.diff.result import Phase
+from tracediff.diff.run import Run
+from tracediff.diff.sizes import SMOOTH_PHASES, describe, discount_context, size_steps
+from tracediff.diff.typical import typical_pair
+from tracediff.diff.verdict import beyond, cause_of, uniform_percent
+from tracediff.parse.trace import Floats
+
+
+@dataclass
+class PhaseDiff:
+    phase: Phase
+    detail: PhaseDetail
+    notes: list[str] = field(default_factory=list)
+    workload: list[str] = field(default_factory=list)
+    lost: str | None = None
+    """The evidence that the profiler lost kernels."""
+
+
+def compare_phase(
+    name: str, every: tuple[Run, Run], catalog: Catalog, threshold: float, rest_of_cycle_us: float
+) -> PhaseDiff:
+    """`threshold` is a fraction of step time. Draft steps are judged against the whole cycle."""
+    (base, base_left_out), (current, current_left_out) = map(clean, every)
+    runs, left_out = (base, current), (base_left_out, current_left_out)
+    if any(run.steps.last.all() for run in runs):
+        for run in runs:  # one side cannot show the gap between steps, so neither does
+            run.steps.time_us -= run.steps.tail_us
+    smooth, attention = name in SMOOTH_PHASES, catalog.sites_in_class("attention")
+    sizing = size_steps(base, current, name, attention)
+    matched = match(sizing.base, sizing.current, smooth)
+    weighing = matched or unmatched(len(base.steps), len(current.steps))
+    weights = weighing.base.weight, weighing.current.weight
+    contexts = discount_context(base, current, sizing, matched, attention) if matched else None
+
+    table = KernelTable(runs, weighing, catalog)
+    phase = _budget(name, every, runs, weighing)
+    phase.size = describe(sizing.unit, sizing.base.take(weighing.base.used), sizing.current.take(weighing.current.used))
+    phase.ranks = breakdown.by_rank(runs, weights)
+    late = breakdown.slow_rank(phase.ranks, phase.delta_us)
+    typical = typical_pair(runs, weights, late)
+    # The mean of both sides, so that swapping them only changes the sign.
+    threshold_us = threshold * ((phase.base_us + phase.current_us) / 2 + rest_of_cycle_us)
+    early_us, intervals = table.early_start_us(typical), table.intervals(typical)
+    rows = judge_rows(table, intervals, early_us, threshold_us)
+    describe_rows(table, rows, typical)
+    phase.kernels = list(rows.values())
+
+    over_calls = _judge(phase, runs, weighing, intervals.impact_us, float(early_us.sum()), threshold_us)
+    change_us = phase.delta_us if phase.judged_by == "step time" else phase.impact_us - float(early_us.sum())
+    cause = None
+    if phase.verdict != "unchanged":
+        phase.uniform_percent = uniform_percent(phase.kernels, change_us)
+        phase.slow_rank = late if phase.verdict == "regression" else None
+        cause = cause_of(phase, change_us)
+    lost = lost_kernels(phase, runs, weighing, left_out) if matched else None
+    doubt = None
+    if not matched:
+        doubt = remarks.no_common_size(name, every, sizing)
+    elif name == "all" and unequal_work(phase) and not lost:
+        doubt = remarks.UNEQUAL_WORK
+    elif smooth and not sizing.unit and over_calls and cause in ("uniform", "host"):
+        doubt = remarks.unknown_lengths(name)
+    _conclude(phase, change_us, early_us[list(rows)], decided=not (lost or doubt))
+    phase.cause = cause if phase.verdict == "regression" else None
+    if cause != "uniform" or phase.verdict == "inconclusive":
+        phase.uniform_percent = None
+
+    sign = -1 if phase.verdict == "improvement" else 1
+    ranked = dict(sorted(rows.items(), key=lambda item: (-sign * item[1].impact_us, -item[1].base_us, item[1].name)))
+    phase.kernels = list(ranked.values())
+    phase.classes = breakdown.by_class(phase.kernels, sign)
+    a, b = (step_table(*own) for own in zip(every, runs, (weighing.base.used, weighing.current.used), strict=True))
+    diff = PhaseDiff(phase, phase_detail((a, b), table, ranked, typical), lost=lost)
+    diff.notes = remarks.left_out(name, every, left_out)
+    if doubt:
+        diff.workload.append(doubt)
+        phase.base_steps_compared = phase.current_steps_compared = 0
+    elif not lost:
+        phase.sizes = breakdown.by_size(
+            runs, sizing, weighing, smooth, threshold_us / (phase.base_us + phase.current_us or 1) * 2
+        )
+        diff.workload += remarks.workload(phase, every, sizing, contexts)
+        diff.notes += remarks.reading(phase, sizing, over_calls, float(early_us.sum()), threshold_us)
+    return diff
+
+
+def _budget(name: str, every: tuple[Run, Run], runs: tuple[Run, Run], weighing: Match) -> Phase:
+    """Idle time is what closes it: step time less busy time."""
+    means = [
+        (
+            own.weight @ np.column_stack((run.steps.time_us, run.steps.busy_us, run.per_step(run.cells.overlap_us)))
+        ).tolist()
+        for run, own in zip(runs, weighing[:2], strict=True)
+    ]
+    (base_us, current_us), (base_busy_us, current_busy_us), overlap_us = zip(*means, strict=True)
+    delta_us, busy_delta_us, overlap_delta_us = (
+        current_us - base_us,
+        current_busy_us - base_busy_us,
+        overlap_us[1] - overlap_us[0],
+    )
+    return Phase(
+        phase=name,
+        verdict="unchanged",
+        base_steps=every[0].step_count(),
+        current_steps=every[1].step_count(),
+        base_steps_compared=runs[0].only(weighing.base.used).step_count(),
+        current_steps_compared=runs[1].only(weighing.current.used).step_count(),
+        base_us=base_us,
+        current_us=current_us,
+        delta_us=delta_us,
+        percent=100 * delta_us / base_us if base_us else 0.0,
+        idle_delta_us=delta_us - busy_delta_us,
+        overlap_delta_us=overlap_delta_us,
+        impact_us=busy_delta_us + overlap_delta_us,
+        base_busy_us=base_busy_us,
+        current_busy_us=current_busy_us,
+        inferred=any(profile.inferred for run in runs for profile in run.profiles) and name != "all",
+        unit="trace" if name == "all" else "cycle" if name == "draft" else "step",
+    )
+
+
+def _judge(
+    phase: Phase,
+    runs: tuple[Run, Run],
+    weighing: Match,
+    row_intervals: Floats,
+    early_us: float,
+    threshold_us: float,
+) -> bool:
+    """By step time or, where that shows nothing, by kernel time. True if the noise had to come from single calls."""
+    a, b = (np.column_stack((run.steps.time_us, run.per_step(run.cells.impact_us))) for run in runs)
+    intervals = over_steps(weighing, a, b, (runs[0].steps.run, runs[1].steps.run))
+    step_us, kernel_us = intervals.tolist() if intervals is not None else [float(np.sqrt(np.sum(row_intervals**2)))] * 2
+    slack_us = weighing.slack * (phase.base_us + phase.current_us) / 2
+    phase.interval_us = None if intervals is None and not step_us + slack_us else step_us + slack_us
+    if intervals is None:  # calls give no interval for a step: the change need only stand out from their noise
+        step_us = kernel_us = max(step_us - threshold_us, 0.0)
+    phase.verdict = beyond(phase.delta_us, step_us + slack_us, threshold_us)
+    if phase.verdict == "unchanged":
+        phase.verdict = beyond(phase.impact_us - early_us, kernel_us + slack_us, threshold_us)
+        phase.judged_by = "step time" if phase.verdict == "unchanged" else "kernel time"
+    return intervals is None
+
+
+def _conclude(phase: Phase, change_us: float, early_us: Floats, decided: bool) -> None:
+    if not decided:
+        phase.verdict, phase.slow_rank, phase.judged_by = "inconclusive", None, "step time"
+        for row in phase.kernels:
+            row.significant, row.notable = False, bool(row.impact_us)
+    elif phase.verdict != "unchanged":
+        for row, own_early_us in zip(phase.kernels, early_us.tolist(), strict=True):
+            row.share = row.impact_us / change_us
+            # The phase is known to have changed, so the row that carries the change is no noise.
+            if (row.impact_us - own_early_us) / change_us > 0.5 and phase.idle_delta_us / change_us < 0.5:
+                row.significant = row.notable = True
+                if row.change == "unchanged" and row.delta_us / row.impact_us > 0.5:
+                    row.change = "replaced" if "→" in row.name else "slower" if change_us > 0 else "faster"
