@@ -73,12 +73,8 @@ def _close_last_steps(steps: RunSteps) -> None:
     peers = _peers(steps)
     for row in np.flatnonzero(steps.last & ~steps.last.all()):
         like = ~steps.last & (peers == peers[row])
-        if like.any():
-            missing_us = max(median(idle_us[like]) - idle_us[row], 0)
-        else:
-            missing_us = median(steps.tail_us[~steps.last])
-        steps.time_us[row] += missing_us
         steps.tail_us[row] = median(steps.tail_us[~steps.last])
+        steps.time_us[row] += max(median(idle_us[like]) - idle_us[row], 0) if like.any() else steps.tail_us[row]
 
 
 def _outlying(steps: RunSteps, time_us: Floats, least: float) -> Bools:

@@ -31,8 +31,8 @@ def over_steps(match: Match, base: Floats, current: Floats, runs: tuple[Ints, In
     between = _between_runs([weighing for weighing, _ in sides], residuals, runs)
     if within is None or between is None:
         return between if within is None else within
-    larger: Floats = np.maximum(within, between)
-    return larger
+    between[within > between] = within[within > between]
+    return between
 
 
 def _variance_of_mean(weighing: Weighing, residuals: Floats) -> Floats:

@@ -264,10 +264,8 @@ def _rows(links: list[_Link], catalog: Catalog) -> tuple[list[Row], tuple[Ints, 
         lost, gained = _costliest(units)
         if lost == gained and len(lost) == 1:
             continue  # its number did not shift after all
-        lost_calls, gained_calls = (
-            abs(sum(u.gained_calls for u in units if u.name == names[0] and (u.gained_calls > 0) == side))
-            for side, names in enumerate((lost, gained))
-        )
+        lost_calls = sum(unit.gained_calls for unit in units if unit.gained_calls < 0)
+        gained_calls = sum(unit.gained_calls for unit in units) - lost_calls
         facts = {
             "same family": len({unit.family for unit in units}) == 1,
             "same class": len({unit.kernel_class for unit in units}) == 1,

@@ -30,7 +30,7 @@ def no_common_size(phase: str, runs: tuple[Run, Run], sizing: Sizing) -> str:
 
 
 def unknown_lengths(phase: str) -> str:
-    return f"The {steps_of(phase)} differ throughout and carry no token counts: their prompts may differ, so they are not judged."
+    return f"The {steps_of(phase)} differ throughout but give no token counts, so they are not judged."
 
 
 def left_out(phase: str, runs: tuple[Run, Run], counts: tuple[LeftOut, LeftOut]) -> list[str]:
@@ -49,7 +49,7 @@ def workload(phase: Phase, runs: tuple[Run, Run], sizing: Sizing, contexts: tupl
     counts = [count / run.runs for count, run in zip((phase.base_steps, phase.current_steps), runs, strict=True)]
     differences = []
     if counts[0] != counts[1]:
-        differences.append(f"{counts[0]:,.10g} vs {counts[1]:,.10g} {steps_of(phase.phase)}")
+        differences.append(f"{counts[0]:,.10g} vs {counts[1]:,.10g} steps")
     if sizing.unit:
         a, b = (float(np.mean(own.batch if sizing.unit == "batch" else own.tokens)) for own in sizing[:2])
         if abs(a - b) > 0.01 * (a + b):
@@ -62,12 +62,13 @@ def workload(phase: Phase, runs: tuple[Run, Run], sizing: Sizing, contexts: tupl
         return []
     shares = phase.base_steps_compared / phase.base_steps, phase.current_steps_compared / phase.current_steps
     lead = (
-        "The captures hold different amounts of work"
+        "the captures hold different amounts of work"
         if len(differences) == 1 and counts[0] != counts[1]
-        else "Sizes differ"
+        else "sizes differ"
     )
+    where = "" if phase.phase in ("step", "all") else f" in {phase.phase}"
     notes = [
-        f"Workload{'' if phase.phase in ('step', 'all') else f' in {phase.phase}'}: {lead.lower()} ({'; '.join(differences)}). "
+        f"Workload{where}: {lead} ({'; '.join(differences)}). "
         f"Compared like with like: {shares[0]:.0%} of base and {shares[1]:.0%} of current."
     ]
     if contexts:

@@ -136,12 +136,12 @@ def _comparison(comparison: Comparison, depth: Depth) -> list[Block]:
             Paragraph([f"Benchmark: {', '.join(figures)}. " * bool(comparison.serving) + comparison.reproduces])
         )
     folded: list[Block] = []
-    leading: list[KernelRow] = []
+    leading: dict[str, KernelRow] = {}
     for index, phase in enumerate(wording.ordered_phases(comparison)):
         title = Heading([wording.phase_title(phase, comparison)], 3)
         changed = phase.verdict in ("regression", "improvement")
         limit = depth.rows if not index or depth.noise else max(depth.rows // 2, 1)
-        shown = _shown(phase, limit, limit if depth.noise else 0 if index else 3)
+        shown = _shown(phase, limit, limit if depth.noise else 0 if index or phase.cause == "host" else 3)
         if index and not changed and not depth.noise and (depth.folds or phase.verdict == "inconclusive"):
             shown = []
         blocks += (
@@ -149,7 +149,7 @@ def _comparison(comparison: Comparison, depth: Depth) -> list[Block]:
             if shown or changed
             else [Paragraph(title.text)]
         )
-        leading += [row for row in shown if row.notable]
+        leading |= {row.name: row for row in shown if row.notable and row.name not in leading}
         more = [row for row in _shown(phase, *[len(shown) + depth.folded_rows // (1 + index)] * 2) if row not in shown]
         if more and depth.folded_rows:
             folded += [
@@ -160,7 +160,9 @@ def _comparison(comparison: Comparison, depth: Depth) -> list[Block]:
     if not depth.folds:
         return blocks + [Bullets(notes, "Note: ")] * bool(notes)
     blocks += [Bullets(notes[:3])] * bool(notes)
-    if names := [item for row in leading[: depth.full_names] for item in _full_names(row, depth.name_width)]:
+    if names := [
+        item for row in list(leading.values())[: depth.full_names] for item in _full_names(row, depth.name_width)
+    ]:
         folded += [Paragraph([Strong("Full names, and a typical call of each")]), Bullets(names)]
     if notes[3:]:
         folded += [Paragraph([Strong("More notes")]), Bullets(notes[3:])]
@@ -187,7 +189,7 @@ def _kernel_table(phase: Phase, rows: list[KernelRow], closed: bool = True) -> T
     for row in rows:
         calls = before_after(count(row.base_calls), count(row.current_calls))
         times = before_after(call_time(row.base_call_us), call_time(row.current_call_us))
-        change = row.change if row.notable else "~"
+        change = row.change if row.notable else "noise"
         tone = "" if not row.significant else "regression" if row.impact_us > 0 else "improvement"
         cells = [
             duration(row.impact_us, signed=True),
@@ -224,7 +226,7 @@ def _kernel_table(phase: Phase, rows: list[KernelRow], closed: bool = True) -> T
         table.rows.insert(0 if first else len(table.rows), line._replace(tone=phase.verdict if first else ""))
 
     for us, what in ((phase.idle_delta_us, "GPU idle"), (-phase.overlap_delta_us, "overlap within a stream")):
-        if abs(us) >= 0.05:
+        if abs(us) >= max(0.05, 0.002 * abs(phase.delta_us)):
             add(us, what, counts=False)
     rest_us = phase.impact_us - sum(row.impact_us for row in rows)
     shown = set(map(id, rows))
@@ -260,11 +262,11 @@ def _changelog(result: Result, depth: Depth) -> list[Block]:
         return []
     if not result.changelog:
         return [Paragraph(["The changelog has no new entry for ", Code(result.changelog_key), "."])]
-    items = [
-        [Strong("Removed:") if entry.change == "removed" else "", " " * (entry.change == "removed") + clipped("; ".join(entry.description), 700),
-         *(piece for link in entry.links for piece in (" ", Link(link)))]
-        for entry in result.changelog[: depth.notes + 3]
-    ]  # fmt: skip
+    items = []
+    for entry in result.changelog[: depth.notes + 3]:
+        removed = [Strong("Removed:"), " "] * (entry.change == "removed")
+        links = [piece for link in entry.links for piece in (" ", Link(link))]
+        items.append([*removed, clipped("; ".join(entry.description), 700), *links])
     return [
         Paragraph([Strong("What changed"), " for ", Code(result.changelog_key), ", from the changelog:"]),
         Bullets(items),

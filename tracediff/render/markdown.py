@@ -22,7 +22,7 @@ from tracediff.render.document import (
 )
 
 # A backslash stops neither a mention nor an issue reference, so any word that could be markup is set as code.
-_RISKY = re.compile(r"[\\`*_\[\]<>|~&@#$]|://|www\.|:[\w+-]+:|\bGH-\d", re.I)
+_RISKY = re.compile(r"[\\`*\[\]<>|~&@#$]|(?<![a-z\d])_|_(?![a-z\d])|://|www\.|:[\w+-]+:|\bGH-\d", re.I)
 _WORD = re.compile(r"(\(*)(\S+?)([.,;:)]*)(?=\s|$)")
 _BLOCK_START = re.compile(r"(\d*)([-+=.)])(?=\s|$|[-=])")
 _ADDRESS = re.compile(r"https?://[\w.-]+(?:/[\w./#?=%-]*)?", re.ASCII)

@@ -85,7 +85,8 @@ def _cause(phase: Phase, comparison: Comparison) -> list[str]:
         return [f"The GPU is idle for {duration(abs(phase.idle_delta_us))} {more}{where}{blame}."]
     if phase.judged_by == "step time" and -phase.overlap_delta_us / phase.delta_us > 0.5:
         return [
-            f"Kernels overlap their neighbours for {duration(abs(phase.overlap_delta_us))} {'less' if phase.delta_us > 0 else 'more'}."
+            f"Kernels overlap their neighbours for {duration(abs(phase.overlap_delta_us))} "
+            f"{'less' if phase.delta_us > 0 else 'more'}."
         ]
     if row is None:
         return ["No single kernel stands out from its noise."]
@@ -109,7 +110,7 @@ def _part(fraction: float) -> str:
 def _subject(row: KernelRow) -> str:
     kind = _CLASS_WORDS.get(row.kernel_class, row.kernel_class)
     if row.change == "replaced":
-        return f"One {kind or 'kernel'} replacement"
+        return f"One {kind if kind == 'GEMM' else f'{kind} kernel'.strip()} replacement"
     adjective = {"added": "new", "removed": "removed"}.get(row.change, "")
     return " ".join(filter(None, ("One", adjective, kind, "kernel")))
 
@@ -182,10 +183,11 @@ def shared_causes(result: Result) -> list[Text]:
 
 def phase_title(phase: Phase, comparison: Comparison) -> str:
     steps = f"{phase.base_steps:,} vs {phase.current_steps:,} {phase.unit}s"
+    verdict = phase.verdict.replace("inconclusive", "not judged")
     ranks = {comparison.base.ranks, comparison.current.ranks}
     parts = [
         phase_name(phase.phase, phase.inferred),
-        f"{phase.verdict.replace('inconclusive', 'not judged')} ({durations(phase.base_us, phase.current_us)}, {with_interval(phase)})",
+        f"{verdict} ({durations(phase.base_us, phase.current_us)}, {with_interval(phase)})",
         "" if phase.phase == "all" else steps,
         phase.size,
         plural(max(ranks), "rank") * (ranks != {1}),
