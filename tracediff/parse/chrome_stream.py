@@ -6,11 +6,12 @@ is not a valid array. When the decoder refuses, the same bytes are walked one ev
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, cast
 
 from tracediff.errors import InputError, NotATraceError
 from tracediff.parse.chrome_event import LENIENT, REJECTED, Event, decode_event, decode_events, salvage
@@ -18,6 +19,8 @@ from tracediff.parse.chrome_event import LENIENT, REJECTED, Event, decode_event,
 CHUNK_BYTES = 1 << 17
 MAX_EVENT_BYTES = 32 << 20
 """Also the limit for what precedes the events."""
+MAX_FOOTER_BYTES = 4 << 20
+"""Of what follows the events, this much is searched for metadata."""
 
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BOUNDARY = re.compile(rb'\}\s*,\s*(?=\{\s*")')
@@ -38,7 +41,7 @@ class EventStream:
         self.repaired = 0
         self.loss: str | None = None
         """Why GPU events may be missing."""
-        self._stream = stream
+        self._stream = cast(io.BufferedReader, stream)
         self._chunk_bytes = chunk_bytes
         self._at_end = self._closed = False
 
@@ -73,7 +76,7 @@ class EventStream:
             raise InputError(self.file, f"one event is larger than the limit of {MAX_EVENT_BYTES >> 20} MB")
         try:
             # Doubling keeps a huge event linear in time.
-            data = self._stream.read(max(self._chunk_bytes, len(held)))
+            data = self._stream.read1(max(self._chunk_bytes, len(held)))
         except EOFError:
             data, self.loss = b"", "it is cut short"
         self._at_end = not data
@@ -124,6 +127,8 @@ class EventStream:
     def _event_end(self, text: str, start: int) -> int:
         """-1 if more text is needed to tell."""
         end = _value_end(text, start)
+        if end == len(text) and not self._at_end:
+            return -1  # a stray quote can end an event early, which only what follows will show
         if end < 0 or (end and text[start] == "{" and _AFTER_EVENT.match(text, end)):
             return end
         # A broken event. Quotes can't be trusted, so look for the next thing that is certainly an event.
@@ -137,13 +142,17 @@ class EventStream:
         return last.start() if last else -1
 
     def _read_footer(self, data: bytes) -> None:
-        self.around += data
+        footer, more_events = b"", False
         while data:
-            if _MORE_EVENTS.search(data):
-                self.loss = "more events follow the end of the trace, as when two processes write one file"
-            data = self._read_more(b"")
-            if len(self.around) < MAX_EVENT_BYTES // 8:
-                self.around += data
+            if len(footer) < MAX_FOOTER_BYTES:
+                footer += data
+                more_events = bool(_MORE_EVENTS.search(footer))
+            else:
+                more_events = more_events or bool(_MORE_EVENTS.search(data))
+            data = self._read_more(footer[:MAX_FOOTER_BYTES])
+        self.around += footer
+        if more_events and not _is_json(b'{"": [' + footer):
+            self.loss = "more events follow the end of the trace, as when two processes write one file"
 
 
 def _guess_boundary(data: bytes) -> re.Match[bytes] | None:

@@ -134,11 +134,22 @@ class _BoundedGzip(io.RawIOBase):
 
     def __init__(self, stored: IO[bytes]) -> None:
         self._stored = stored
+        self._most: int | None = None
         self._gzip: io.BufferedIOBase = igzip.IGzipFile(fileobj=stored, mode="rb")  # type: ignore[no-untyped-call]
 
     def readinto(self, buffer: Any) -> int:
-        count = self._gzip.readinto1(buffer)
-        _check_expansion(self.tell(), self._stored.tell())
+        position = self.tell()
+        try:
+            count = self._gzip.readinto1(memoryview(buffer)[: self._most])
+        except EOFError:
+            if self._most:
+                raise
+            # What that read had inflated is gone with the error. Come back for it in small pieces.
+            self._most = 64
+            self._gzip.seek(0)
+            self._gzip.seek(position)
+            return self.readinto(buffer)
+        _check_expansion(position + count, self._stored.tell())
         return count
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
