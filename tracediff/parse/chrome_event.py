@@ -5,8 +5,11 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import reduce
+from operator import or_
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -20,7 +23,7 @@ class Args(Struct, gc=False, frozen=True):
 
     correlation: int = NO_CORRELATION
     grid: tuple[int, ...] = ()
-    block: Raw = Raw()
+    block: tuple[int, ...] = ()
     kernel: str = ""
     name: str = ""
     correlation_id: int = NO_CORRELATION
@@ -29,8 +32,11 @@ class Args(Struct, gc=False, frozen=True):
     types: Raw = field(default=Raw(), name="Input type")
 
 
-class Event(Struct, gc=False):
-    ph: str = ""
+class Event(Struct, gc=False, tag_field="ph"):
+    """`ph` picks the class, so the decoder passes over flows, counters and instants without building them."""
+
+
+class Slice(Event):
     cat: str = ""
     name: str = ""
     pid: int | str = 0
@@ -40,13 +46,41 @@ class Event(Struct, gc=False):
     args: Args = Args()
 
 
+class Complete(Slice, tag="X"): ...
+
+
+class Begin(Slice, tag="B"): ...
+
+
+class End(Slice, tag="E"): ...
+
+
+class Metadata(Slice, tag="M"): ...
+
+
+class Frame(Struct, gc=False):
+    """A Python frame. With stacks on they are most of a file, and none of their fields is needed."""
+
+    ph: Literal["X"]
+    cat: Literal["python_function"]
+
+
+_SLICES = {"X": Complete, "B": Begin, "E": End, "M": Metadata}
+_OTHERS = [msgspec.defstruct("Other", [], bases=(Event,), tag=ph) for ph in "stfiICbenSTpFNODP"]
+_ANY: Any = reduce(or_, [*_SLICES.values(), *_OTHERS])
+
 # Not strict: rocprof and JAX write numbers as strings.
-decode_events = msgspec.json.Decoder(list[Event], strict=False).decode
-decode_event = msgspec.json.Decoder(Event, strict=False).decode
+decode_events: Callable[[bytes], list[Event]] = msgspec.json.Decoder(list[_ANY], strict=False).decode
+decode_event: Callable[[bytes | str], Event] = msgspec.json.Decoder(_ANY, strict=False).decode
+decode_frames = msgspec.json.Decoder(list[Frame]).decode
 REJECTED = (msgspec.DecodeError, UnicodeDecodeError)
 LENIENT = json.JSONDecoder(strict=False)
+NO_EVENT = Event()
+"""Sound JSON that is no known kind of event, such as the `{}` with which some writers begin."""
+SKIPPED = Event()
+"""Broken, and of no use anyway."""
 
-_EVENT_KEYS = [key for key in Event.__struct_encode_fields__ if key != "args"]
+_EVENT_KEYS = ["ph", *(key for key in Slice.__struct_encode_fields__ if key != "args")]
 _NAME = re.compile(r'"name"\s*:\s*"(.*?)"\s*(?:,\s*"(?:ph|cat|pid|tid|ts|dur|args)"\s*:|\}\s*$)', re.S)
 _STRAY_BACKSLASH_OR_QUOTE = re.compile(r'(\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])|([\\"])')
 _EVENT_DEBRIS = re.compile(r'"(?:ph|cat|ts|dur|correlation)"\s*:|\x00|\ufffd')
@@ -57,26 +91,29 @@ def salvage(data: bytes) -> Event | None:
     text = data.decode(errors="replace")
     try:
         fields = LENIENT.decode(text)
+        if not isinstance(fields, dict) or str(fields.get("ph")) not in _SLICES:
+            return NO_EVENT
     except ValueError:
         if not text.startswith("{"):
-            return None if _EVENT_DEBRIS.search(text) else Event()  # a log line between two events
+            return None if _EVENT_DEBRIS.search(text) else SKIPPED  # a log line between two events
         if any(len(re.findall(rf'"{key}"\s*:', text)) > 1 for key in ("ph", "ts")):
             return None  # several events ran together
         fields = {**pick(text, _EVENT_KEYS), "args": pick(text, Args.__struct_encode_fields__)}
         if name := _NAME.search(text):
             escaped = _STRAY_BACKSLASH_OR_QUOTE.sub(lambda m: m[1] or "\\" + m[2], name[1])
             fields["name"] = LENIENT.decode(f'"{escaped}"')
-        if "ph" not in fields:
-            return None
-    if not isinstance(fields, dict):
-        return Event()
-    if ROLE_OF_CATEGORY.get(str(fields.get("cat"))) is Role.IGNORED:
-        return Event()
-    sound = _sound({key: fields.get(key) for key in _EVENT_KEYS}, Event)
-    if sound.get("ph") == "X" and not {"name", "ts", "dur"} <= sound.keys():
+    phase = fields.get("ph")
+    if not (isinstance(phase, str) and len(phase) == 1):
+        return None
+    if phase not in _SLICES or (phase == "X" and ROLE_OF_CATEGORY.get(str(fields.get("cat"))) is Role.IGNORED):
+        return SKIPPED
+    sound = _sound({key: value for key, value in fields.items() if key != "args"}, Slice)
+    if phase == "X" and not {"name", "ts", "dur"} <= sound.keys():
         return None
     args = fields.get("args")
-    return decode_event(json.dumps({**sound, "args": _sound(args, Args) if isinstance(args, dict) else {}}))
+    return decode_event(
+        json.dumps({"ph": phase, **sound, "args": _sound(args, Args) if isinstance(args, dict) else {}})
+    )
 
 
 def pick(text: str, keys: list[str] | tuple[str, ...]) -> dict[str, Any]:

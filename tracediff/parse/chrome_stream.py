@@ -11,10 +11,20 @@ import json
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, cast
 
 from tracediff.errors import InputError, NotATraceError
-from tracediff.parse.chrome_event import LENIENT, REJECTED, Event, decode_event, decode_events, salvage
+from tracediff.parse.chrome_event import (
+    LENIENT,
+    NO_EVENT,
+    REJECTED,
+    Event,
+    decode_event,
+    decode_events,
+    decode_frames,
+    salvage,
+)
 
 CHUNK_BYTES = 1 << 17
 MAX_EVENT_BYTES = 32 << 20
@@ -50,19 +60,7 @@ class EventStream:
             rest = self._open_array()
             while not self._closed and not self._at_end:
                 data = self._read_more(rest)
-                cut = _guess_boundary(data)
-                try:
-                    events = (
-                        decode_events(b"".join((b"[", rest, memoryview(data)[: cut.start() + 1], b"]")))
-                        if cut
-                        else None
-                    )
-                except REJECTED:
-                    events = None
-                if cut and events is not None:
-                    rest = data[cut.end() :]
-                else:
-                    events, rest = self._walk(rest + data)
+                events, rest = self._decode(rest, data) or self._walk(rest + data)
                 yield events
         except RecursionError:
             raise InputError(self.file, "the JSON is nested more deeply than the limit") from None
@@ -70,6 +68,18 @@ class EventStream:
             self._read_footer(rest)
         elif rest or self.around:  # only a bare array may lack its bracket
             self.loss = "it is cut short"
+
+    def _decode(self, held: bytes, data: bytes) -> tuple[list[Event], bytes] | None:
+        """Like `_walk`, if the last boundary in `data` is one and all before it is sound."""
+        if cut := _guess_boundary(data):
+            array = b"".join((b"[", held, memoryview(data)[: cut.start() + 1], b"]"))
+            if b"python_function" in array[:200] and b"python_function" in array[-1000:]:
+                with suppress(*REJECTED):
+                    decode_frames(array)
+                    return [], data[cut.end() :]
+            with suppress(*REJECTED):
+                return decode_events(array), data[cut.end() :]
+        return None
 
     def _read_more(self, held: bytes) -> bytes:
         if len(held) > MAX_EVENT_BYTES:
@@ -118,11 +128,12 @@ class EventStream:
             try:
                 events.append(decode_event(data[start:end]))
             except REJECTED:
-                self.repaired += 1
-                if event := salvage(data[start:end].rstrip(b" \t\r\n,")):
-                    events.append(event)
-                else:
+                event = salvage(data[start:end].rstrip(b" \t\r\n,"))
+                self.repaired += event is not NO_EVENT
+                if event is None:
                     self.loss = f"an event is damaged beyond repair ({text[start : start + 60]!a})"
+                elif event is not NO_EVENT:
+                    events.append(event)
 
     def _event_end(self, text: str, start: int) -> int:
         """-1 if more text is needed to tell."""
