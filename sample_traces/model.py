@@ -104,17 +104,18 @@ def serve(
                 results = (change(kernel, step, rank) for kernel in kernels)
                 kernels = [one for result in results for one in (result if isinstance(result, list) else [result])]
             plans.append([k._replace(us=round(k.us * chance.gauss(1, noise), 3)) for k in kernels])
-        _wait_in_collectives(plans, [builder.now_us for builder in builders])
+        wait_in_collectives(plans, [builder.now_us for builder in builders], lambda name: name == ALL_REDUCE)
         for builder, kernels in zip(builders, plans, strict=True):
             builder.step(step.label if labels else None, kernels, graph=step.phase == "decode", idle_us=idle_us)
     return builders
 
 
-def _wait_in_collectives(plans: list[list[Kernel]], now_us: list[float]) -> None:
+def wait_in_collectives(plans: list[list[Kernel]], now_us: list[float], is_collective: Callable[[str], bool]) -> None:
+    """Lengthen each rank's collectives, so that they end with the last rank's."""
     for place in range(len(plans[0]) * (len(plans) > 1)):
         kernels = [plan[place] for plan in plans]
         now_us = [now + kernel.gap_us for now, kernel in zip(now_us, kernels, strict=True)]
-        if kernels[0].name == ALL_REDUCE:
+        if is_collective(kernels[0].name):
             for plan, now in zip(plans, now_us, strict=True):
                 plan[place] = plan[place]._replace(us=round(kernels[0].us + max(now_us) - now, 3))
         now_us = [now + plan[place].us for now, plan in zip(now_us, plans, strict=True)]
