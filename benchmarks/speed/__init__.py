@@ -1,0 +1,1 @@
+"""CPU time and memory of tracediff beside other tools: `python -m benchmarks.speed --help`."""
