@@ -3,34 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import msgspec
 from msgspec.structs import replace
 
 from tracediff.api.inputs import select
-from tracediff.api.output import Output
-from tracediff.api.selection import narrowed
-from tracediff.diff.detail import PhaseDetail
+from tracediff.api.kernel import Kernel
+from tracediff.api.options import listed
+from tracediff.api.output import TEXT_FORMATS, Output
+from tracediff.api.selection import check, find_kernel, narrowed, narrowed_details
 from tracediff.diff.result import Comparison, Result, Verdict, overall
+from tracediff.errors import SelectionError
 from tracediff.render import comparison as layout
 from tracediff.render import wording
 from tracediff.render.document import Block
+from tracediff.render.focus import SIDES, Details, Focus, phases_of, worst_first
 from tracediff.render.records import Records, of_result
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from tracediff.api.plots import Plots
     from tracediff.api.run import Run
 
 
 class Report(Output):
     """Displays itself in a notebook and prints as in the terminal. Tables are DataFrames; times are µs per step."""
 
+    formats: ClassVar[dict[str, str]] = {**TEXT_FORMATS, ".png": "png", ".svg": "svg", ".pftrace": "pftrace"}
+
     def __init__(
         self,
         result: Result,
-        details: dict[str, dict[str, PhaseDetail]],
+        details: Details,
         runs_of: Callable[[str], tuple[list[Run], list[Run]]],
         redo: Callable[[list[str], int | Sequence[int]], Report],
     ) -> None:
@@ -84,7 +90,7 @@ class Report(Output):
             pd.DataFrame({"config": comparison.name, "phase": phase.phase, "side": side, **table})
             for comparison in self.result.comparisons
             for phase in comparison.phases
-            for side, table in zip(("base", "current"), self.details[comparison.name][phase.phase].steps, strict=True)
+            for side, table in zip(SIDES, self.details[comparison.name][phase.phase].steps, strict=True)
         ]
         columns = [
             "config",
@@ -100,6 +106,30 @@ class Report(Output):
             "compared",
         ]
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
+
+    @property
+    def plot(self) -> Plots:
+        from tracediff.api.plots import Plots
+
+        return Plots(self)
+
+    def kernel(self, name: str | None = None, *, config: str | None = None, phase: str | None = None) -> Kernel:
+        """One row, by its name, a full name or a unique part of either; with no name, the leading row.
+
+        Of the configurations and phases that have it, the worst is taken.
+        """
+        found = [focus for focus in self._phases(config, phase) if focus.phase.kernels]
+        if not found:
+            raise SelectionError("no kernel is selected")
+        if name is None:
+            return Kernel(found[0], found[0].leading()[0], self._runs_of)
+        tables = [[(row.name, row.base_names + row.current_names) for row in f.phase.kernels] for f in found]
+        table, place = find_kernel(name, tables)
+        return Kernel(found[table], place, self._runs_of)
+
+    def runs(self, config: str | None = None) -> tuple[list[Run], list[Run]]:
+        """The base and current runs of a configuration, by default the worst: one on each side, or its repetitions."""
+        return self._runs_of(self._comparisons(config)[0].name)
 
     def filter(
         self,
@@ -120,11 +150,45 @@ class Report(Output):
         def redo(names: list[str], rank: int | Sequence[int]) -> Report:
             return self._redo(names, rank).filter(phase=phase, kernel_class=kernel_class)
 
-        return Report(result, self.details, self._runs_of, redo)
+        return Report(result, narrowed_details(self.details, self.result.comparisons, comparisons), self._runs_of, redo)
 
     def to_markdown(self, top: int | None = None) -> str:
         """For a GitHub issue. It always fits in one comment."""
         return layout.for_issue(self.result, top)
+
+    def to_html(self, top: int | None = None) -> str:
+        """One self-contained page, with plots and the whole kernel table."""
+        from tracediff.render import html_report
+
+        return html_report.page(self.result, self.details, top)
+
+    def to_bytes(self, format: str, top: int | None = None) -> bytes:
+        if format == "pftrace":
+            from tracediff.render import pftrace
+
+            return pftrace.render(self._focus())
+        if format in ("png", "svg"):
+            from tracediff.render.plots import figures
+
+            compared = any(comparison.phases for comparison in self.result.comparisons)
+            return figures.picture(self.result, self._focus() if compared else None, format)
+        return super().to_bytes(format, top)
+
+    def _comparisons(self, config: str | None) -> list[Comparison]:
+        names = select([comparison.name for comparison in self.result.comparisons], config)
+        return [comparison for comparison in worst_first(self.result) if comparison.name in names]
+
+    def _phases(self, config: str | None, phase: str | None) -> list[Focus]:
+        """The worst first."""
+        comparisons = self._comparisons(config)
+        found = [focus for comparison in comparisons for focus in phases_of(comparison, self.details)]
+        if not found:
+            raise SelectionError(f"no phase was compared: {comparisons[0].error or comparisons[0].doubt}")
+        check("phase", listed(phase), [focus.phase.phase for focus in found])
+        return [focus for focus in found if phase in (None, focus.phase.phase)]
+
+    def _focus(self, config: str | None = None, phase: str | None = None) -> Focus:
+        return self._phases(config, phase)[0]
 
     def _document(self, top: int | None) -> list[Block]:
         return layout.for_terminal(self.result, top)

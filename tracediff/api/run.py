@@ -14,11 +14,13 @@ from tracediff.aggregate.profile import PHASES, Profile
 from tracediff.aggregate.reduce import Settings
 from tracediff.api.inputs import Contents, Unread, open_path, select
 from tracediff.api.loading import Loaded, load_batches
-from tracediff.api.options import Options, Path, settings_of
+from tracediff.api.options import Options, Path, listed, not_found, settings_of
 from tracediff.api.output import Output, refuse_to_overwrite, written_whole
-from tracediff.api.selection import narrowed
+from tracediff.api.selection import check, find_kernel, narrowed
+from tracediff.diff.catalog import Catalog
 from tracediff.diff.ranks import by_rank
 from tracediff.diff.summary import RunSummary, Summary, summarize
+from tracediff.errors import SelectionError
 from tracediff.render import summary as layout
 from tracediff.render.document import Block
 from tracediff.render.records import Records, of_summary
@@ -50,9 +52,15 @@ class Overview(Output):
         return [run.error for run in self.result.runs if run.error]
 
     def filter(
-        self, *, phase: str | Sequence[str] | None = None, kernel_class: str | Sequence[str] | None = None
+        self,
+        *,
+        config: str | Sequence[str] | None = None,
+        phase: str | Sequence[str] | None = None,
+        kernel_class: str | Sequence[str] | None = None,
     ) -> Overview:
-        return Overview(msgspec.structs.replace(self.result, runs=narrowed(self.result.runs, phase, kernel_class)))
+        names = select([run.name for run in self.result.runs], config)
+        runs = narrowed([run for run in self.result.runs if run.name in names], phase, kernel_class)
+        return Overview(msgspec.structs.replace(self.result, runs=runs))
 
     def _document(self, top: int | None) -> list[Block]:
         return layout.document(self.result, top)
@@ -87,6 +95,72 @@ class Run(Overview):
             for profile in own
         ]
         return pd.concat(tables, ignore_index=True)
+
+    def filter(
+        self,
+        *,
+        config: str | Sequence[str] | None = None,
+        phase: str | Sequence[str] | None = None,
+        kernel_class: str | Sequence[str] | None = None,
+        rank: int | Sequence[int] | None = None,
+    ) -> Overview:
+        """The totals of a part of it. For a part that can be compared, use `load(run, config=…, rank=…)`."""
+        return Overview(self._only(config, rank).result).filter(phase=phase, kernel_class=kernel_class)
+
+    def calls(
+        self,
+        kernel: str | None = None,
+        *,
+        config: str | Sequence[str] | None = None,
+        phase: str | Sequence[str] | None = None,
+        rank: int | Sequence[int] | None = None,
+    ) -> pd.DataFrame:
+        """One row for each call, read from the traces again. `kernel` is a name, or a unique part of one."""
+        from tracediff.api.calls import call_tables, joined
+
+        runs = self._only(config, rank).profiles
+        profiles = [profile for own in runs.values() for profile in own]
+        known = [PHASES[index] for index in sorted({i for profile in profiles for i in profile.sites.phase.tolist()})]
+        check("phase", listed(phase), known)
+        catalog = Catalog(profiles, self.settings.rules)
+        wanted = np.full(len(catalog.names), kernel is None)
+        if kernel is not None:
+            names: list[tuple[str, list[str]]] = [(name, []) for name in catalog.short]
+            for profile in profiles:
+                for number, full in zip(catalog.kernels_of(profile).tolist(), profile.names, strict=False):
+                    names[number][1].append(full)
+            wanted[find_kernel(kernel, [names])[1]] = True
+        calls = joined(
+            [
+                ({"config": name}, table)
+                for name, own in runs.items()
+                for table in call_tables(own, self.settings, catalog, listed(phase) or known, lambda n, *_: wanted[n])
+            ]
+        )
+        if calls.empty:
+            raise SelectionError(f"{kernel!r} is not called in {' or '.join(listed(phase))}")
+        return calls
+
+    def sql(
+        self, query: str, *, config: str | None = None, rank: int | None = None, file: str | None = None
+    ) -> pd.DataFrame:
+        """Run PerfettoSQL on one source trace. `file` is a part of its name, for where a rank has several."""
+        from tracediff.aggregate.calls import source_of
+        from tracediff.parse import trace_processor
+
+        files = {p.file.source: p for own in self._only(config, rank).profiles.values() for p in own}.values()
+        found = [p for p in files if p.file_name == file] or [p for p in files if (file or "") in p.file_name]
+        if not found:
+            raise not_found("file", file, (profile.file_name for profile in files))
+        if len(found) > 1:
+            names = ", ".join(profile.file_name for profile in found[:8]) + ", …" * (len(found) > 8)
+            raise SelectionError(f"SQL runs on one trace; choose it with config=, rank= or file= among: {names}")
+        return trace_processor.query(source_of(found[0]), query)
+
+    def _only(self, config: str | Sequence[str] | None, rank: int | Sequence[int] | None) -> Run:
+        if config is None and rank is None:
+            return self
+        return Run(load(self, config=config, rank=rank).profiles, self.settings, self.skipped)
 
     def contents(self) -> Contents:
         return Contents({name: Unread(name, stored=own.copy) for name, own in self.profiles.items()}, self.skipped)

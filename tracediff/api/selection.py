@@ -1,15 +1,20 @@
-"""Narrow a result to some phases and classes."""
+"""Narrow a result to some phases and classes, or find one kernel in it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+import re
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 from msgspec.structs import replace
 
 from tracediff.api.options import listed, not_found
 from tracediff.diff.result import Comparison
 from tracediff.diff.summary import RunSummary
+from tracediff.errors import SelectionError
+from tracediff.render.focus import Details
 
 T = TypeVar("T", Comparison, RunSummary)
 
@@ -19,13 +24,13 @@ def narrowed(
 ) -> list[T]:
     phases, classes = listed(phase), listed(kernel_class)
     known = [own.phase for configuration in configurations for own in configuration.phases]
-    _check("phase", phases, known)
+    check("phase", phases, known)
 
     def rows(every: list[Any]) -> list[Any]:
         return [row for row in every if not classes or row.kernel_class in classes]
 
     kept = [[own for own in c.phases if not phases or own.phase in phases] for c in configurations]
-    _check("class", classes, [row.kernel_class for own in kept for one in own for row in one.classes])
+    check("class", classes, [row.kernel_class for own in kept for one in own for row in one.classes])
     return [
         replace(
             configuration,
@@ -35,6 +40,45 @@ def narrowed(
     ]
 
 
-def _check(kind: str, wanted: list[str], known: list[str]) -> None:
+def narrowed_details(details: Details, before: list[Comparison], after: list[Comparison]) -> Details:
+    """Details refer to kernel rows by their place, which changes when rows are hidden."""
+    rows = {(comparison.name, phase.phase): phase.kernels for comparison in before for phase in comparison.phases}
+    kept: Details = {comparison.name: {} for comparison in after}
+    for comparison in after:
+        for phase in comparison.phases:
+            detail = details[comparison.name][phase.phase]
+            places = {id(row): place for place, row in enumerate(phase.kernels)}
+            moved = np.array([*(places.get(id(row), -1) for row in rows[comparison.name, phase.phase]), -1])
+            base, current = (dataclasses.replace(step, row=moved[step.row]) for step in detail.typical)
+            by_step = {int(moved[old]): own for old, own in detail.call_us_by_step.items() if moved[old] >= 0}
+            kept[comparison.name][phase.phase] = detail._replace(typical=(base, current), call_us_by_step=by_step)
+    return kept
+
+
+def find_kernel(wanted: str, tables: Sequence[Sequence[tuple[str, Sequence[str]]]]) -> tuple[int, int]:
+    """The table and the place in it. A table lists each kernel's shown name and its full ones.
+
+    A closer match in a later table wins over a looser one in an earlier table.
+    """
+    part = wanted.lower()
+    tests: list[Callable[[str, Sequence[str]], bool]] = [
+        lambda name, _: wanted == name,
+        lambda name, full: wanted in full or wanted in re.split(" → | \\+ ", name),
+        lambda name, _: part in name.lower(),
+        lambda _, full: any(part in name.lower() for name in full),
+    ]
+    for test in tests:
+        for number, table in enumerate(tables):
+            places = [place for place, entry in enumerate(table) if test(*entry)]
+            names = list(dict.fromkeys(table[place][0] for place in places))
+            if len(names) > 1:
+                listing = "; ".join(names[:8]) + "; …" * (len(names) > 8)
+                raise SelectionError(f"{wanted!r} matches {len(names)} kernels. Give one of: {listing}")
+            if places:
+                return number, places[0]
+    raise not_found("kernel", wanted, (name for table in tables for name, _ in table))
+
+
+def check(kind: str, wanted: Sequence[object], known: Sequence[object]) -> None:
     if missing := [name for name in wanted if name not in known]:
         raise not_found(kind, missing[0], known)

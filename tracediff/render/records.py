@@ -20,6 +20,7 @@ _ROWS: dict[str, type[Struct]] = {
     "ranks": RankRow,
 }
 _NESTED = {*_ROWS, "base_example", "current_example", "base_launches", "current_launches"}
+_EXAMPLES = ["base_file", "base_ts_us", "current_file", "current_ts_us"]
 
 
 class Records(NamedTuple):
@@ -33,6 +34,10 @@ class Records(NamedTuple):
         return frame.astype({c: float for c in self.columns if c.endswith(("_us", "percent")) or c == "share"})
 
 
+def tabulate(columns: list[str], rows: Iterable[Sequence[object]]) -> Records:
+    return Records(columns, [dict(zip(columns, row, strict=True)) for row in rows])
+
+
 def flatten(kind: type[Struct], keys: Sequence[str], rows: Iterable[tuple[Sequence[object], Struct]]) -> Records:
     """One record for each struct, after the values of the `keys` that it lies under."""
     fields = [
@@ -41,10 +46,7 @@ def flatten(kind: type[Struct], keys: Sequence[str], rows: Iterable[tuple[Sequen
         if pair[0] not in _NESTED
     ]
     columns = [*keys, *(column for column, _ in fields)]
-    return Records(
-        columns,
-        [dict(zip(columns, [*under, *(getattr(row, f) for _, f in fields)], strict=True)) for under, row in rows],
-    )
+    return tabulate(columns, ([*under, *(getattr(row, f) for _, f in fields)] for under, row in rows))
 
 
 def of_result(result: Result, table: str) -> Records:
@@ -52,11 +54,29 @@ def of_result(result: Result, table: str) -> Records:
     phases = [(comparison.name, phase) for comparison in result.comparisons for phase in comparison.phases]
     if table == "phases":
         return flatten(Phase, ["config"], (([name], phase) for name, phase in phases))
-    return flatten(
-        _ROWS[table],
-        ["config", "phase"],
-        (([n, p.phase], row) for n, p in phases for row in getattr(p, table)),
+    rows = [([name, phase.phase], row) for name, phase in phases for row in getattr(phase, table)]
+    return of_kernels(rows) if table == "kernels" else flatten(_ROWS[table], ["config", "phase"], rows)
+
+
+def of_kernels(rows: Sequence[tuple[Sequence[object], KernelRow]]) -> Records:
+    """With the file and timestamp of a typical call on each side."""
+    records = flatten(KernelRow, ["config", "phase"], rows)
+    for record, (_, row) in zip(records.rows, rows, strict=True):
+        places = [(e.file, e.ts_us) if e else (None, None) for e in (row.base_example, row.current_example)]
+        record.update(zip(_EXAMPLES, (*places[0], *places[1]), strict=True))
+    return records._replace(columns=records.columns + _EXAMPLES)
+
+
+def of_launches(row: KernelRow) -> Records:
+    sides = (("base", row.base_launches), ("current", row.current_launches))
+    return tabulate(
+        ["side", "grid", "block", "calls", "call_us"],
+        ((side, dimensions(n.grid), dimensions(n.block), n.calls, n.call_us) for side, own in sides for n in own),
     )
+
+
+def dimensions(size: Sequence[int]) -> str:
+    return "×".join(map(str, size))
 
 
 def of_summary(summary: Summary, table: str) -> Records:

@@ -1,0 +1,78 @@
+"""Single calls as a DataFrame."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tracediff.aggregate.calls import SingleCalls, read_calls
+from tracediff.aggregate.profile import PHASES, Profile
+from tracediff.aggregate.reduce import Settings
+from tracediff.diff.catalog import Catalog
+from tracediff.diff.ranks import by_rank
+from tracediff.parse.trace import Bools, Dispatch, Ints
+from tracediff.render.records import dimensions
+
+Keep = Callable[[Ints, Ints, Ints], Bools]
+"""Which calls are wanted, given the catalog's numbers of their kernels and of those before and after."""
+
+
+def call_tables(
+    profiles: Sequence[Profile], settings: Settings, catalog: Catalog, phases: Collection[str], keep: Keep
+) -> Iterator[pd.DataFrame]:
+    """One for each of a run's profiles that has any of the phases."""
+    numbers = [PHASES.index(phase) for phase in phases]
+    ranked = [
+        (rank, profile)
+        for rank, own in by_rank(profiles).items()
+        for profile in own
+        if np.isin(profile.sites.phase, numbers).any()
+    ]
+    read = read_calls([profile for _, profile in ranked], settings)
+    for (rank, profile), (calls, dispatches) in zip(ranked, read, strict=True):
+        kernel = catalog.kernels_of(profile)
+        calls.name, calls.before, calls.after = kernel[calls.name], kernel[calls.before], kernel[calls.after]
+        wanted = np.isin(profile.steps.phase, numbers)[calls.step] & keep(calls.name, calls.before, calls.after)
+        yield pd.DataFrame({"rank": rank, **_columns(calls.take(wanted), dispatches, profile, catalog)})
+
+
+def _columns(calls: SingleCalls, dispatches: list[Dispatch], profile: Profile, catalog: Catalog) -> dict[str, Any]:
+    def texts(values: Sequence[str], index: Ints) -> pd.Categorical:
+        """Interned, since a trace has millions of calls. The index −1 gives an empty text."""
+        codes, distinct = pd.factorize(np.array([*values, ""], object))
+        return pd.Categorical.from_codes(codes[index], pd.Index(distinct, dtype=object))
+
+    steps = profile.steps
+    return {
+        "phase": texts(PHASES, steps.phase[calls.step]),
+        "step": calls.step,
+        "batch": steps.batch[calls.step],
+        "tokens": steps.tokens[calls.step],
+        "name": texts(catalog.short, calls.name),
+        "class": texts([kind.kernel_class for kind in catalog.kinds], calls.name),
+        "start_us": calls.start_ns / 1000,
+        "duration_us": calls.duration_ns / 1000,
+        "stream": texts(profile.streams, calls.stream),
+        "before": texts(catalog.short, calls.before),
+        "after": texts(catalog.short, calls.after),
+        "grid": texts([dimensions(dispatch.grid) for dispatch in dispatches], calls.dispatch),
+        "block": texts([dimensions(dispatch.block) for dispatch in dispatches], calls.dispatch),
+        "full_name": texts([dispatch.name for dispatch in dispatches], calls.dispatch),
+        "file": texts([profile.file_name], np.zeros_like(calls.step)),
+    }
+
+
+def joined(tables: Sequence[tuple[dict[str, object], pd.DataFrame]]) -> pd.DataFrame:
+    """Each table after the columns that tell it from the others. Texts stay interned."""
+    frames = [pd.DataFrame({**keys, **dict(table.items())}) for keys, table in tables]
+    columns: dict[str, Any] = {}
+    for name in frames[0]:
+        parts: list[Any] = [frame[name] for frame in frames]
+        if isinstance(parts[0].dtype, pd.CategoricalDtype):
+            columns[str(name)] = pd.api.types.union_categoricals(parts).remove_unused_categories()
+        else:
+            columns[str(name)] = pd.concat(parts, ignore_index=True)
+    return pd.DataFrame(columns)

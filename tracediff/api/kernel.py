@@ -1,0 +1,108 @@
+"""One row of a report, from close up."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tracediff.aggregate.names import identity
+from tracediff.aggregate.profile import COMPARED_PHASES, NO_NAME
+from tracediff.api.output import Output
+from tracediff.diff.catalog import Catalog
+from tracediff.diff.detail import StepCalls
+from tracediff.parse.trace import Bools, Ints
+from tracediff.render import kernel as layout
+from tracediff.render import records
+from tracediff.render.document import Block
+from tracediff.render.focus import SIDES, Focus
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from tracediff.api.run import Run
+
+Place = tuple[int, int, int]
+"""A kernel, and those before and after it on its stream."""
+
+
+class Kernel(Output):
+    """A kernel, or a replacement, in one phase. Only `calls` reads the traces again."""
+
+    def __init__(self, focus: Focus, index: int, runs_of: Callable[[str], tuple[list[Run], list[Run]]]) -> None:
+        self.row = focus.phase.kernels[index]
+        self.name, self.phase, self.config = self.row.name, focus.phase.phase, focus.comparison.name
+        self._focus, self._index, self._runs_of = focus, index, runs_of
+
+    @property
+    def launches(self) -> pd.DataFrame:
+        """Its costliest launch sizes on each side, over all phases."""
+        return records.of_launches(self.row).frame()
+
+    @property
+    def neighbours(self) -> pd.DataFrame:
+        """What runs before and after it, in one typical step of each side."""
+        return self._neighbours().frame()
+
+    @cached_property
+    def calls(self) -> pd.DataFrame:
+        """Every call on both sides and all ranks, in compared steps and others alike."""
+        from tracediff.api.calls import call_tables, joined
+
+        sides = self._runs_of(self.config)
+        profiles = [profile for side in sides for run in side for profile in run.profiles[self.config]]
+        catalog = Catalog(profiles, sides[0][0].settings.rules)
+        # These two stand for steps of every kind where only one side knows the kinds.
+        phases = COMPARED_PHASES if self.phase in ("step", "all") else [self.phase]
+        tables: list[tuple[dict[str, object], pd.DataFrame]] = []
+        for side, runs in enumerate(sides):
+            keep = partial(self._in_row, side, catalog)
+            for number, run in enumerate(runs):
+                own = call_tables(run.profiles[self.config], run.settings, catalog, phases, keep)
+                tables += [({"side": SIDES[side], "run": number}, table) for table in own]
+        return joined(tables)
+
+    def _in_row(self, side: int, catalog: Catalog, name: Ints, before: Ints, after: Ints) -> Bools:
+        """A kernel that was replaced only at some places is in two rows. The typical step shows which place is whose."""
+        wanted = set(map(identity, (self.row.base_names, self.row.current_names)[side]))
+        kernels = [number for number, full in enumerate(catalog.names) if identity(full) in wanted]
+        keep = np.isin(name, kernels)
+        step = self._focus.detail.typical[side]
+        rows: dict[Place, set[int]] = defaultdict(set)
+        for call, place in _places(step):
+            rows[place].add(int(step.row[call]))
+        for place, own in rows.items():
+            if place[0] in kernels and self._index not in own:
+                keep &= (name != place[0]) | (before != place[1]) | (after != place[2])
+        return keep
+
+    def _neighbours(self) -> records.Records:
+        found = []
+        for side, step in zip(SIDES, self._focus.detail.typical, strict=True):
+            times_us: dict[Place, list[float]] = defaultdict(list)
+            for call, place in _places(step):
+                if step.row[call] == self._index:
+                    times_us[place].append(float(step.duration_us[call]))
+            names = [*step.names, ""]
+            for (name, before, after), own in sorted(times_us.items(), key=lambda item: -sum(item[1])):
+                found.append((side, names[before], names[name], names[after], len(own), sum(own) / len(own)))
+        return records.tabulate(["side", "before", "name", "after", "calls", "call_us"], found)
+
+    def _document(self, top: int | None) -> list[Block]:
+        return layout.document(self._focus, self.row, self._neighbours(), top)
+
+    def _records(self) -> records.Records:
+        return records.of_kernels([([self.config, self.phase], self.row)])
+
+    def _data(self) -> object:
+        return self.row
+
+
+def _places(step: StepCalls) -> Iterator[tuple[int, Place]]:
+    for stream in np.unique(step.stream):
+        calls = np.flatnonzero(step.stream == stream)
+        names = [NO_NAME, *step.name[calls].tolist(), NO_NAME]
+        yield from zip(calls.tolist(), zip(names[1:], names, names[2:], strict=False), strict=True)

@@ -1,0 +1,103 @@
+"""`report.plot`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypedDict, Unpack
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tracediff.render.focus import SIDES
+from tracediff.render.plots import figures
+from tracediff.render.plots.spread import Samples, Size
+
+if TYPE_CHECKING:
+    from tracediff.api.report import Report
+
+LEAST_INCHES = 7.5
+
+
+class Where(TypedDict, total=False):
+    """By default the worst configuration, and the phase that its headline is about."""
+
+    config: str | None
+    phase: str | None
+
+
+class Plots:
+    """Each draws on `ax`, or on a new figure of a fitting size, and returns the Axes."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+
+    def waterfall(self, ax: Axes | None = None, *, top: int = 6, **where: Unpack[Where]) -> Axes:
+        """From base to current step time, cause by cause."""
+        return _draw(figures.waterfall(self._report._focus(**where), top), ax)
+
+    def kernels(self, ax: Axes | None = None, *, top: int = 8, **where: Unpack[Where]) -> Axes:
+        """The kernels that moved most, with their 95% intervals, coloured by class."""
+        return _draw(figures.kernels(self._report._focus(**where), top), ax)
+
+    def sizes(self, ax: Axes | None = None, *, by: Size | None = None, **where: Unpack[Where]) -> Axes:
+        """Step time against "batch", "tokens" or "context"."""
+        return _draw(figures.sizes(self._report._focus(**where), by), ax)
+
+    def steps(self, ax: Axes | None = None, **where: Unpack[Where]) -> Axes:
+        """Step time over the run."""
+        return _draw(figures.steps(self._report._focus(**where)), ax)
+
+    def ranks(self, ax: Axes | None = None, **where: Unpack[Where]) -> Axes:
+        """Each rank's change by class, with the waiting in collectives set apart."""
+        return _draw(figures.ranks(self._report._focus(**where)), ax)
+
+    def timeline(self, ax: Axes | None = None, *, kernel: str | None = None, **where: Unpack[Where]) -> Axes:
+        """One typical step of each run, or a close-up around one call of `kernel`."""
+        if kernel is None:
+            return _draw(figures.typical_step(self._report._focus(**where)), ax)
+        found = self._report.kernel(kernel, **where)
+        return _draw(figures.typical_step(found._focus, found._index), ax)
+
+    def distribution(
+        self, ax: Axes | None = None, *, kernel: str | None = None, single_calls: bool = False, **where: Unpack[Where]
+    ) -> Axes:
+        """One kernel's call time on both sides. `single_calls` reads every call from the traces again."""
+        found, samples = self._report.kernel(kernel, **where), None
+        if single_calls:
+            calls = found.calls
+            samples = Samples(
+                [calls["duration_us"][calls["side"] == side].to_numpy() for side in SIDES], "single calls"
+            )
+        return _draw(figures.distribution(found._focus, found._index, samples), ax)
+
+    def overview(self, **where: Unpack[Where]) -> Figure:
+        """The figure that `save("diff.png")` writes."""
+        focus = self._report._focus(**where)
+        with _new_figure() as figure:
+            return figures.overview(figure, self._report.result, focus)
+
+
+def _draw(panel: figures.Panel, ax: Axes | None) -> Axes:
+    if ax is not None:
+        return panel.draw(ax)
+    with _new_figure() as figure:
+        figure.set_size_inches(max(panel.width, LEAST_INCHES), panel.height)
+        return panel.draw(figure.add_subplot())
+
+
+@contextmanager
+def _new_figure() -> Iterator[Figure]:
+    """Only pyplot's figures show by themselves, but it keeps them all. So it is left alone unless it is in use."""
+    if not {"matplotlib.pyplot", "ipykernel"} & sys.modules.keys():
+        yield Figure(layout="constrained")
+        return
+    import matplotlib.pyplot as plt
+
+    figure = plt.figure(layout="constrained")
+    try:
+        yield figure
+    except Exception:
+        plt.close(figure)
+        raise

@@ -1,0 +1,49 @@
+"""One phase of one configuration, with its details: what a plot, a kernel view or an export is about."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tracediff.diff.detail import PhaseDetail
+from tracediff.diff.result import Comparison, Phase, Result
+from tracediff.render import wording
+
+SIDES = ("base", "current")
+Details = dict[str, dict[str, PhaseDetail]]
+"""By configuration and phase."""
+
+
+class Focus(NamedTuple):
+    comparison: Comparison
+    phase: Phase
+    detail: PhaseDetail
+
+    @property
+    def name(self) -> str:
+        return wording.phase_name(self.phase.phase, inferred=False)
+
+    @property
+    def changed(self) -> bool:
+        return self.phase.verdict in ("regression", "improvement")
+
+    def leading(self) -> list[int]:
+        """Places in the kernel table: the row that the headline names, then the notable ones, largest first."""
+        rows, lead = self.phase.kernels, wording.lead_row(self.phase)
+        return sorted(
+            range(len(rows)), key=lambda i: (rows[i] is not lead, not rows[i].notable, -abs(rows[i].impact_us))
+        )
+
+
+def phases_of(comparison: Comparison, details: Details) -> list[Focus]:
+    return [
+        Focus(comparison, phase, details[comparison.name][phase.phase]) for phase in wording.ordered_phases(comparison)
+    ]
+
+
+def worst_first(result: Result) -> list[Comparison]:
+    def weight(comparison: Comparison) -> tuple[int, float]:
+        lead = wording.ordered_phases(comparison)[:1]
+        order = ("regression", "inconclusive", "improvement", "unchanged")
+        return order.index(comparison.verdict), -sum(abs(phase.percent) for phase in lead)
+
+    return sorted(result.comparisons, key=weight)

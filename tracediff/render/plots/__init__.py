@@ -1,0 +1,1 @@
+"""Plots of one phase. Each draws on the Axes that it is given; `figures` makes pictures of them."""

@@ -1,0 +1,105 @@
+"""The look that the plots share. It is set on each Axes, never in matplotlib's global settings.
+
+Text keeps the theme's colour and the rest are mid tones, so that one drawing serves on light and dark.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.transforms import ScaledTranslation
+
+from tracediff.render.document import clipped, printable
+from tracediff.render.numbers import MINUS
+
+# From the colour-blind-safe sets of Okabe and Ito, and of Paul Tol. Thirteen are too many to tell
+# apart by colour alone, so a class is always named as well.
+CLASS_COLOURS = {
+    "gemm": "#0077BB",
+    "attention": "#E69F00",
+    "moe": "#009E73",
+    "communication": "#CC79A7",
+    "convolution": "#D55E00",
+    "norm": "#56B4E9",
+    "quantization": "#AA4499",
+    "activation": "#DDCC77",
+    "kv_cache": "#44BB99",
+    "sampling": "#999933",
+    "memory": "#EE8866",
+    "elementwise": "#CC3311",
+    "other": "#997700",
+}
+GREY, SLOWER, FASTER = "#8A8F98", "#D55E00", "#0077BB"
+SIDE_COLOURS = ("#E69F00", "#0077BB")
+SMALL = 9
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+"""For any text that may hold something from a trace."""
+NAME: dict[str, Any] = {"family": "monospace", "fontsize": 8, **PLAIN}
+MAX_VECTOR_MARKS = 400
+"""More are embedded in an SVG as pixels, which keeps it small."""
+
+
+def dress(ax: Axes, title: str, x: str, y: str = "") -> Axes:
+    ax.set_title(printable(title), loc="left", fontsize=10, fontweight="bold", **PLAIN)
+    ax.set_xlabel(x, fontsize=SMALL)
+    ax.set_ylabel(y, fontsize=SMALL)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    ax.tick_params(color=GREY)
+    return ax
+
+
+def scale(axis: Axis, ticks: int = 5, integer: bool = False) -> None:
+    """Plain figures: no offset, exponent or mathematical type."""
+    low, high = axis.get_view_interval()
+    if axis.get_scale() == "log":
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    else:
+        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=integer, min_n_ticks=2 - integer))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{round(value, 9):z,.10g}".replace("-", MINUS)))
+    axis.set_tick_params(labelsize=SMALL)
+
+
+def legend(ax: Axes, entries: Mapping[str, Artist], columns: int = 4) -> None:
+    """Under the axis label, where it covers no data."""
+    below = ax.transAxes + ScaledTranslation(0, -0.47, ax.figure.dpi_scale_trans)
+    ax.legend(
+        entries.values(),
+        entries.keys(),
+        loc="upper left",
+        bbox_to_anchor=(0, 0),
+        bbox_transform=below,
+        ncols=columns,
+        frameon=False,
+        fontsize=SMALL,
+        borderpad=0,
+        borderaxespad=0,
+        handlelength=1.2,
+        handletextpad=0.5,
+        columnspacing=1.2,
+    )
+
+
+def shortened(name: str, width: int) -> str:
+    """Cut in the middle, since like kernels often differ only at the end."""
+    name = printable(name)
+    return name if len(name) <= width else clipped(name, width - width // 3) + name[len(name) - width // 3 :]
+
+
+def wrapped(name: str, width: int = 36) -> str:
+    """On two lines at most. A replacement breaks at its arrow."""
+    if len(name) <= width:
+        return printable(name)
+    old, arrow, new = name.partition(" → ")
+    if arrow:
+        return f"{shortened(old, width)}\n→ {shortened(new, width - 2)}"
+    name = shortened(name, 2 * width)
+    breaks = [i + 1 for i in range(len(name) - width - 1, width) if i >= 0 and name[i] in "_ ,:<"]
+    cut = max(breaks, default=width)
+    return f"{name[:cut]}\n{name[cut:]}"
