@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import signal
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures import BrokenExecutor, Future
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -19,7 +18,7 @@ from tracediff.diff.ranks import by_rank
 from tracediff.errors import InputError, NoGpuWorkError, NotATraceError, TraceDiffError
 from tracediff.parse.artifacts import TraceFile
 
-IN_PROCESS_BYTES = 250 << 20
+IN_PROCESS_BYTES = 100 << 20
 """Less text than this is read before workers would have started."""
 GZIP_EXPANSION = 16
 
@@ -52,7 +51,9 @@ def load_batches(
         executor = options.get("executor")
         text_bytes = sum(f.source.size * (GZIP_EXPANSION if f.source.name.endswith("gz") else 1) for f in files)
         if executor is None and len(files) > 1 and jobs != 1 and (jobs or text_bytes > IN_PROCESS_BYTES):
-            executor = _start_workers(jobs, len(files), stack)
+            from tracediff.api.workers import workers
+
+            executor = stack.enter_context(workers(jobs, len(files)))
         advance = stack.enter_context(show_progress(len(files), options.get("progress")))
         futures: set[Future[list[Profile]]] = set()
         stack.callback(lambda: [future.cancel() for future in futures if options.get("executor")])
@@ -76,24 +77,6 @@ def load_batches(
             return fetch
 
         yield _ahead(batches, start, 2 * (jobs or os.cpu_count() or 1), listed(options.get("rank")))
-
-
-def _start_workers(jobs: int | None, files: int, stack: ExitStack) -> Executor | None:
-    import loky
-
-    workers = min(jobs or loky.cpu_count(), files)
-    if workers < 2:
-        return None
-    # Ctrl-C is for the main process, which then stops the workers. NumPy's threads would only spin.
-    executor = loky.ProcessPoolExecutor(
-        workers,
-        initializer=signal.signal,
-        initargs=(signal.SIGINT, signal.SIG_IGN),
-        env={"OPENBLAS_NUM_THREADS": "1"},
-    )
-    stack.callback(executor.shutdown, kill_workers=True)
-    started: Executor = executor
-    return started
 
 
 def _ahead(

@@ -1,0 +1,54 @@
+"""The worker processes that read files side by side, unless the caller brings an executor."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+
+import loky
+
+
+@contextmanager
+def workers(jobs: int | None, files: int) -> Iterator[Executor | None]:
+    """None if there would be only one. Leaving the context kills them, and removes what they unpacked."""
+    count = min(jobs or loky.cpu_count(), files)
+    if count < 2:
+        yield None
+        return
+    # A fork spares each worker its imports, but is safe only where no other thread may hold a lock.
+    may_fork = sys.platform == "linux" and threading.active_count() == 1
+    with tempfile.TemporaryDirectory(prefix="tracediff-") as folder:
+        executor = loky.ProcessPoolExecutor(
+            count,
+            context=multiprocessing.get_context("fork") if may_fork else None,
+            initializer=_prepare,
+            initargs=(os.getpid(), folder),
+            env={"OPENBLAS_NUM_THREADS": "1"},  # its idle threads would only spin
+        )
+        try:
+            executor.submit(int).result()  # starts them all, before the progress bar's thread
+            yield executor
+        finally:
+            executor.shutdown(kill_workers=True)
+
+
+def _prepare(parent: int, folder: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then stops the workers
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    tempfile.tempdir = folder
+    if os.name == "posix":
+        threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
+
+
+def _exit_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
