@@ -112,7 +112,7 @@ def test_an_artifact_is_the_same_however_it_is_packed(write, kind, wrapper):
         ([f"node{n}/rank_{r}/t.json" for n in (0, 1) for r in (0, 1)], [0, 1, 2, 3]),
         ([f"node{r // 2}/rank_{r}/t.json" for r in range(4)], [0, 1, 2, 3]),
         ([f"gpubox_{pid}.1755163919446735900.pt.trace.json" for pid in (4242, 4243)], [None, None]),
-        (["alpha/4242_results.db", "beta/4242_results.db"], [None, None]),
+        (["node1/4242_results.db", "node2/4242_results.db"], [None, None]),
     ],
 )
 def test_each_process_has_its_rank_and_its_own_worker(write, paths, ranks):
@@ -144,6 +144,44 @@ def test_captures_and_stages_of_one_process_share_a_worker(write, paths, stages)
 
 def test_parallel_sizes_in_a_folder_name_are_no_rank(write):
     assert names(write(["dp2_tp4/t_rank0.json", "dp1_tp8/t_rank0.json"])) == ["dp1_tp8", "dp2_tp4"]
+
+
+@pytest.mark.parametrize(
+    ("paths", "expected"),
+    [
+        (["llama/1_results.db", "qwen/2_results.db"], ["llama", "qwen"]),
+        (["traces/llama/1_kernel_trace.csv", "traces/qwen/1_kernel_trace.csv"], ["llama", "qwen"]),
+        (["llama/box7/1_results.db", "llama/box7/2_results.db", "qwen/box9/3_results.db"], ["llama", "qwen"]),
+        (["llama/tp4/1_results.db", "qwen/tp8/2_results.db"], ["llama/tp4", "qwen/tp8"]),
+        (["llama/llama_1024.json", "qwen/qwen_1024.json"], ["llama", "qwen"]),
+        (
+            [f"r1-0528-{isl}-1024-4_rank{r}.json" for isl in (1024, 8192) for r in (0, 1)],
+            ["r1-0528-1024-1024-4", "r1-0528-8192-1024-4"],
+        ),
+        ([f"r1_8k1k_conc{c}-1755163919.44-TP-0.trace.json.gz" for c in (4, 64)], ["r1_8k1k_conc4", "r1_8k1k_conc64"]),
+        ([f"ip-10-123-145-{n}_4242.1755163919446735900.pt.trace.json" for n in (6, 7)], ["run"]),
+    ],
+)
+def test_different_workloads_are_never_taken_for_ranks_of_one(write, paths, expected):
+    assert names(write(paths)) == expected
+
+
+@pytest.mark.parametrize(
+    ("base", "current", "pairs"),
+    [
+        (["llama/1k1k", "llama/8k1k"], ["llama/1k1k", "qwen/1k1k"], [("llama/1k1k", "llama/1k1k")]),
+        (["w/qwen/8192-1024-4"], ["llama/8192-1024-4", "qwen/8192-1024-4"], [("qwen/8192-1024-4",) * 2]),
+        (["tp8/llama", "tp8/qwen"], ["tp4/llama", "tp8/qwen"], [("tp8/qwen", "tp8/qwen")]),
+        (["m/8k1k/c4", "m/8k1k/c8"], ["m/1k1k/c4", "m/8k1k/c8", "n/8k1k/c4"], [("m/8k1k/c8", "m/8k1k/c8")]),
+        (["traces-17/tp4", "traces-17/tp8"], ["tp8", "tp2"], [("tp8", "tp8")]),
+        (["v1/tp4", "v1/tp8"], ["v2/tp8", "v2/tp2"], [("v1/tp8", "v2/tp8")]),
+        (["4711/a", "4711/b"], ["4712/a", "4712/c"], [("a", "a")]),
+        (["1k1k/a", "1k1k/b"], ["8k1k/a", "8k1k/b"], []),
+    ],
+)
+def test_nested_folders_pair_whatever_else_was_run(write, base, current, pairs):
+    sides = [names(write([f"{f}/rank_0/{ATOM}" for f in side], name=n)) for n, side in (("x", base), ("y", current))]
+    assert pair_names(*sides)[0] == pairs
 
 
 def test_traces_beside_configurations_get_a_name_that_pairs(write):

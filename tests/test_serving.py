@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -70,6 +71,45 @@ def test_folders_pair_by_model_variant_and_sizes(tmp_path):
     assert not notes
     assert "cut.json: it is not valid JSON" in found.notes[0]
     assert "1024/8192, concurrency 4 has no base result" in found.notes[1]
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_results_and_reports_are_read_inside_archives(tmp_path, kind):
+    for side, throughput in (("base", 100), ("current", 90)):
+        save(tmp_path / side / "r1-8192-1024-4-0.8.json", output_throughput=throughput)
+        save(tmp_path / side / "r1-1024-1024-4-0.8.json", output_throughput=2 * throughput)
+    save(tmp_path / "base/regression_report.json", regressions=[{"model": "r1", "metrics": {}}])
+    base, current = (shutil.make_archive(tmp_path / side, kind, tmp_path, side) for side in ("base", "current"))
+    found = read_results(base, current)
+    assert [(r.workload.isl, r.base.throughput, r.current.throughput) for r in found.results] == [
+        (1024, 200, 180),
+        (8192, 100, 90),
+    ]
+    assert [r.workload.model for r in read_regression_report(base).results] == ["r1"]
+
+
+def test_sizes_may_lie_in_the_folders_name(tmp_path):
+    for isl in (1024, 8192):
+        save(tmp_path / f"r1-{isl}-1024-4/result.json", output_throughput=isl)
+    assert [(r.workload.isl, r.base.throughput) for r in read_results(tmp_path, tmp_path).results] == [
+        (1024, 1024),
+        (8192, 8192),
+    ]
+
+
+def test_sglangs_lines_are_a_result_each(tmp_path):
+    common = {"server_info": {"model_path": f"/models/{R1}"}, "random_input_len": 8192, "random_output_len": 1024}
+    lines = [
+        common | {"dataset_name": "random", "max_concurrency": 4, "total_throughput": 9, "mean_tpot_ms": 12},
+        common | {"dataset_name": "sharegpt", "max_concurrency": 8, "output_throughput": 5, "completed": 2},
+    ]
+    lines[1] |= {"total_input_tokens": 600, "total_output_tokens": 400}
+    path = tmp_path / "sglang_1015_1000_8192_1024.jsonl"
+    path.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    assert [(r.workload, r.current) for r in read_results(path, path).results] == [
+        (Workload(R1, 8192, 1024, 4), Figures(total_throughput=9, tpot_ms=12)),
+        (Workload(R1, 300, 200, 8, measured=True), Figures(5)),
+    ]
 
 
 def test_results_of_different_workloads_are_not_paired(tmp_path):

@@ -59,20 +59,33 @@ class Artifact:
 @contextmanager
 def open_artifact(path: str | os.PathLike[str]) -> Iterator[Artifact]:
     """List what lies at `path`. Its sources outlive the context, but may then be slower to open."""
-    given = os.fspath(path)
+    root = Path(os.path.abspath(path))
+    with _listed(os.fspath(path), "a trace, or a folder, .zip or .tar.gz of traces") as listing:
+        yield listing.artifact(root.name) if listing else _single_file(root, _on_disk(root))
+
+
+@contextmanager
+def open_files(path: str, wanted: str) -> Iterator[dict[str, Source] | None]:
+    """The files in a folder or archive, less logs and the like. None for a single file."""
+    with _listed(path, wanted) as listing:
+        yield {n: s for n, s in listing.sources.items() if n not in listing.skipped} if listing else None
+
+
+@contextmanager
+def _listed(given: str, wanted: str) -> Iterator[_Listing | None]:
     root = Path(os.path.abspath(given))
     if not os.path.exists(given):
-        raise InputError(given, "no such file or folder; give a trace, or a folder, .zip or .tar.gz of traces")
+        raise InputError(given, f"no such file or folder; give {wanted}")
     if not (root.is_dir() or root.is_file()):
-        raise InputError(given, "a pipe or device cannot be read twice; save the trace to a file")
+        raise InputError(given, "a pipe or device cannot be read twice; save its content to a file")
     with ExitStack() as stack:
         listing = _Listing(given, stack)
         if root.is_dir():
             listing.add_folder(root)
         elif not listing.add_archive("", source := _on_disk(root), _head(source), depth=0):
-            yield _single_file(root, source)
+            yield None
             return
-        yield listing.artifact(root.name)
+        yield listing
 
 
 def looks_like_trace(path: Path) -> bool:
@@ -207,7 +220,8 @@ class _Listing:
 
     def artifact(self, root: str) -> Artifact:
         self._skip_duplicates()
-        places = {name: layout.place(f"{root}/{name}") for name in sorted(self.sources, key=layout.natural)}
+        ordered = sorted(self.sources, key=layout.natural)
+        places = dict(zip(ordered, layout.places(f"{root}/{name}" for name in ordered).values(), strict=True))
         likely = {places[name].folders for name in self.likely - self.skipped.keys()}
         runs = defaultdict(list)
         captures = defaultdict(list)

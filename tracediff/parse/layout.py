@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -72,7 +72,17 @@ _RANKS_IN_NAME = [
 _HOST_FOLDER = re.compile(r"(node|host|worker|ip)[-_]?\d[-_\d]*", re.IGNORECASE)
 _PLAIN_FOLDER = re.compile(r"((torch|vllm|sglang)[-_])?(traces?|profil(es?|er|ing))|plugins", re.IGNORECASE)
 _ROCPROF_PROCESS = re.compile(r"\d+_(results|kernel_trace)")
-_ENDS_IN_SIZES = re.compile(r"\d{3,}[-_]\d{2,}[-_]\d+$")
+# m-8192-1024-4_rank0, dsr1_8k1k_tp8_conc64-TP-0
+_SIZES_IN_NAME = re.compile(
+    r".*?(?<![a-z\d])([1-9]\d{2,6}[-_][1-9]\d{2,5}[-_]\d{1,4}(?![-_]\d)|conc(urrency)?[-_]?\d+)(?![a-z\d])",
+    re.IGNORECASE,
+)
+# Folders that say how a model was run and not which: 8192-1024-4, 8k1k, tp8_conc64
+_SETTINGS = re.compile(r"(?=.*\d)(\d|-|k|[tdpe]p|[io]sl|in(put)?|out(put)?|len|c(onc(urrency)?)?|bs|batch)++")
+# Folders that say nothing of what was run: regression-traces-17, results
+_WRAPPER = re.compile(
+    r"((trace|profil(er|e|ing)|regression|artifact|result|out(put)?|run|nightly|base(line)?|current|before|after)s?-?)*+\d*"
+)
 
 
 class Place(NamedTuple):
@@ -138,8 +148,8 @@ def place(name: str) -> Place:
             ranked = match
         elif folder.lower() in ("prefill", "decode"):
             stage = stage or folder.lower()
-        elif _is_host(folder, process if len(folders) == len(parents) else ""):
-            hosts.insert(0, folder)
+        elif _HOST_FOLDER.fullmatch(folder) or (timed and re.fullmatch(rf"{re.escape(folder)}_\d{{3,7}}", process)):
+            hosts.insert(0, folder)  # PyTorch names a process {host}_{pid}
         elif not (_PLAIN_FOLDER.fullmatch(folder) or _TIME.fullmatch(folder)):
             break
         folders.pop()
@@ -149,19 +159,37 @@ def place(name: str) -> Place:
         dp, pp, rank = (int(match.groupdict().get(part) or 0) for part in ("dp", "pp", "rank"))
         position = dp, pp, rank
     process = process if timed else _TIME.sub("", process).strip("-_.")
+    if not timed and (sized := _SIZES_IN_NAME.match(process)) and not any(map(_SIZES_IN_NAME.match, folders)):
+        folders.append(sized[0])
     worker = "/".join(filter(None, [*hosts, ranked and ranked[0], process]))
     # An archive often holds a folder of its own name.
     distinct = tuple(folder for i, folder in enumerate(folders) if folders[i - 1 : i] != [folder])
     return Place(distinct, "/".join(hosts), position, worker or "trace", stage)
 
 
-def _is_host(folder: str, process: str) -> bool:
-    """rocprofv3 writes {host}/{pid}_results.db, and PyTorch names a process {host}_{pid}."""
-    return bool(
-        _HOST_FOLDER.fullmatch(folder)
-        or (_ROCPROF_PROCESS.fullmatch(process) and not _ENDS_IN_SIZES.search(folder))
-        or re.fullmatch(rf"{re.escape(folder)}_\d{{3,7}}", process)
-    )
+def places(names: Iterable[str]) -> dict[str, Place]:
+    """rocprofv3 writes {host}/{pid}_results.db, and the host changes from night to night.
+
+    Such a folder is dropped where it stands alone. Several side by side may as well be models, and stay apart.
+    """
+    found = {name: place(name) for name in names}
+    unsure = {p.folders for p in found.values() if _ROCPROF_PROCESS.fullmatch(p.worker) and len(p.folders) > 2}
+    siblings = Counter(folders[:-1] for folders in unsure)
+    hosts = {
+        folders
+        for folders in unsure
+        if siblings[folders[:-1]] == 1
+        and not (_is_settings(folders[-1]) or _SIZES_IN_NAME.match(folders[-1]) or _wraps(folders[-2]))
+    }
+    return {name: p._replace(folders=p.folders[:-1]) if p.folders in hosts else p for name, p in found.items()}
+
+
+def _wraps(folder: str) -> bool:
+    return bool(_WRAPPER.fullmatch(without_run_ids(folder)))
+
+
+def _is_settings(folder: str) -> bool:
+    return bool(_SETTINGS.fullmatch(without_run_ids(folder)))
 
 
 def ranks(places: list[Place]) -> list[int | None]:
@@ -181,11 +209,17 @@ def ranks(places: list[Place]) -> list[int | None]:
 
 
 def configuration_names(paths: Collection[tuple[str, ...]], default: str) -> dict[tuple[str, ...], str]:
-    """A name for each configuration's folders, without those that wrap them all."""
-    if len(paths) == 1:
-        return {path: path[-1] if path else default for path in paths}
-    wrapping = len(os.path.commonprefix(list(paths)))  # noqa: RUF071 (tuples compare folder by folder)
-    return {path: "/".join(path[wrapping:]) or TOP_LEVEL for path in paths}
+    """A name for each configuration's folders, without those that wrap them all.
+
+    In `llama/8192-1024-4` both folders belong to the name, even on a night when only that model or size was run.
+    """
+    shared = os.path.commonprefix(list(paths))  # noqa: RUF071 (tuples compare folder by folder)
+    start = max(len(shared) - (len(paths) == 1), 0)
+    while start > 1 and not _wraps(shared[start - 1]):
+        if not (_is_settings(shared[start - 1]) or all(_is_settings("/".join(path[start:])) for path in paths)):
+            break
+        start -= 1
+    return {path: "/".join(path[start:]) or (TOP_LEVEL if len(paths) > 1 else default) for path in paths}
 
 
 def without_run_ids(name: str) -> str:
@@ -198,14 +232,28 @@ def pair_names(base: list[str], current: list[str]) -> tuple[list[tuple[str, str
     if len(base) == len(current) == 1:
         return [(base[0], current[0])], [], []
     partners = {name: name for name in set(base) & set(current)}
-    left, right = (_by_lasting_name(name for name in side if name not in partners) for side in (base, current))
-    partners |= {names[0]: right[key][0] for key, names in left.items() if len(names) == len(right[key]) == 1}
+    partners |= _unique_pairs(*([name for name in side if name not in partners] for side in (base, current)))
+    if not partners:  # each side may lie in one folder of its own, such as v1/8192-1024-4 and v2/8192-1024-4
+        a, b = _below_shared_folder(base), _below_shared_folder(current)
+        partners = {a[old]: b[new] for old, new in _unique_pairs(a, b).items()}
     taken = set(partners.values())
     return (
         [(name, partners[name]) for name in base if name in partners],
         [name for name in base if name not in partners],
         [name for name in current if name not in taken],
     )
+
+
+def _below_shared_folder(names: list[str]) -> dict[str, str]:
+    """Each name, by what is left of it."""
+    folders = {name.partition("/")[0] for name in names}
+    shared = len(folders) == 1 and not _is_settings(folders.pop())
+    return {name.split("/", 1)[-1] if shared else name: name for name in names}
+
+
+def _unique_pairs(base: Iterable[str], current: Iterable[str]) -> dict[str, str]:
+    left, right = _by_lasting_name(base), _by_lasting_name(current)
+    return {names[0]: right[key][0] for key, names in left.items() if len(names) == len(right[key]) == 1}
 
 
 def _by_lasting_name(names: Iterable[str]) -> defaultdict[str, list[str]]:

@@ -6,18 +6,23 @@ import json
 import math
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from tracediff.errors import InputError
-from tracediff.parse.layout import natural, passed_over, without_run_ids
+from tracediff.parse.artifacts import open_files
+from tracediff.parse.layout import natural, without_run_ids
 from tracediff.parse.source import Source
 
 MAX_RESULT_BYTES = 256 << 20
 """A result that keeps every generated text has some tens of MB."""
 
 _KEYS = ("output_throughput", "total_token_throughput", "mean_tpot_ms", "mean_ttft_ms")
+_RESULT_SUFFIX = re.compile(r"\.jsonl?(\.gz)?$", re.IGNORECASE)
+_NOT_SPACE = re.compile(r"\S")
 _SIZES = [
     re.compile(rf"(?<![^-])(?:{pattern})(?![^-])")
     for pattern in [
@@ -105,11 +110,12 @@ def model_words(model: str) -> frozenset[str]:
 def read_regression_report(path: str | os.PathLike[str]) -> ServingResults:
     """ATOM's report, which has both sides of each configuration that it flagged."""
     file = os.fspath(path)
-    rows = _load(file).get("regressions")
-    if not isinstance(rows, list):
+    notes: list[str] = []
+    lists = [data["regressions"] for _, data in _records(file, notes) if isinstance(data.get("regressions"), list)]
+    if not lists:
         raise InputError(file, "it has no list `regressions`, so it is not ATOM's regression_report.json")
     results = []
-    for number, row in enumerate(rows, 1):
+    for number, row in enumerate(chain.from_iterable(lists), 1):
         try:
             label = str(row.get("model") or "")
             sizes = _count(row.get("isl")), _count(row.get("osl")), _count(row.get("conc"))
@@ -120,11 +126,11 @@ def read_regression_report(path: str | os.PathLike[str]) -> ServingResults:
         except (AttributeError, KeyError):
             raise InputError(file, f"regression {number} has no `metrics` with baseline and current") from None
         results.append(ServingResult(Workload(_model(row) or label, *sizes, label), base, current))
-    return ServingResults(results, [])
+    return ServingResults(results, notes)
 
 
 def read_results(base_path: str | os.PathLike[str], current_path: str | os.PathLike[str]) -> ServingResults:
-    """Pair benchmark_serving results. Each path is one JSON file or a folder of them."""
+    """Pair benchmark_serving results. Each path is one JSON or JSONL file, or a folder or archive of them."""
     notes: list[str] = []
     base, current = (_read_side(os.fspath(path), notes) for path in (base_path, current_path))
 
@@ -147,23 +153,11 @@ def read_results(base_path: str | os.PathLike[str], current_path: str | os.PathL
 
 
 def _read_side(path: str, notes: list[str]) -> list[tuple[Workload, Figures]]:
-    folder = os.path.isdir(path)
-    files = [path]
-    if folder:
-        names = [file.relative_to(path).as_posix() for file in Path(path).rglob("*.json")]
-        names = [name for name in names if not passed_over(name) and not name.endswith(".trace.json")]
-        files = [os.path.join(path, name) for name in sorted(names, key=natural)]
     found = []
-    for file in files:
-        try:
-            data = _load(file)
-        except InputError as error:
-            if not folder:
-                raise
-            notes.append(f"Passed over {error}.")
-            continue
-        if data.keys() & _KEYS:
-            found.append((_workload(data, Path(file).stem), Figures(*(_figure(data.get(k)) for k in _KEYS))))
+    for name, data in _records(path, notes):
+        data.setdefault("total_token_throughput", data.get("total_throughput"))  # SGLang's word
+        if any(data.get(key) is not None for key in _KEYS):
+            found.append((_workload(data, name), Figures(*(_figure(data.get(key)) for key in _KEYS))))
     if not found:
         raise InputError(path, "it holds no benchmark_serving result (JSON with `output_throughput`)")
     return found
@@ -172,11 +166,16 @@ def _read_side(path: str, notes: list[str]) -> list[tuple[Workload, Figures]]:
 def _workload(data: dict[str, Any], file: str) -> Workload:
     concurrency = _count(data.get("max_concurrency"))
     # ATOM's files are named {model prefix}-{isl}-{osl}-{concurrency}-{range ratio}.
-    named = workload_in_name(re.sub(rf"(?<=-{concurrency})-1$|-[01]\.\d+$", "", file))
+    name = re.sub(rf"(?<=-{concurrency})-1$|-[01]\.\d+$", "", _RESULT_SUFFIX.sub("", file))
+    # SGLang's own, {backend}_{MMDD}_{prompts}_{isl}_{osl}, only look as if they stated these sizes.
+    name = re.sub(r"sglang[a-z-]*_\d{4}_\d+_\d+_\d+$", "", name)
+    named = next((w for part in reversed(name.split("/")) if (w := workload_in_name(part)).isl), workload_in_name(name))
+    # SGLang writes the lengths of its random data set even when it used another.
+    asked = data if str(data.get("dataset_name", "random")).startswith("random") else {}
     workload = Workload(
         _model(data),
-        _count(data.get("random_input_len")) or named.isl,
-        _count(data.get("random_output_len")) or named.osl,
+        _count(asked.get("random_input_len")) or named.isl,
+        _count(asked.get("random_output_len")) or named.osl,
         concurrency or named.concurrency,
         named.model if named.isl else str(data.get("benchmark_model_name") or ""),
     )
@@ -186,26 +185,47 @@ def _workload(data: dict[str, Any], file: str) -> Workload:
     return replace(workload, isl=isl, osl=osl, measured=True)
 
 
-def _load(file: str) -> dict[str, Any]:
-    with Source(file).open() as stream:
+def _records(path: str, notes: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each JSON object in a file, folder or archive, after its file's name there."""
+    with open_files(path, "a JSON file, or a folder or archive of them") as files:
+        if files is None:
+            yield from ((Path(path).name, data) for data in _load(Source(path)))
+            return
+        for name in sorted(files, key=natural):
+            if _RESULT_SUFFIX.search(name) and ".trace.json" not in name:
+                try:
+                    yield from ((name, data) for data in _load(files[name]))
+                except InputError as error:
+                    notes.append(f"Passed over {Path(os.path.abspath(path)).name}/{name}: {error.cause}.")
+
+
+def _load(source: Source) -> list[dict[str, Any]]:
+    """One object, a list of them, or one after another, as SGLang and vLLM's --append-result write."""
+    with source.open() as stream:
         content = stream.read(MAX_RESULT_BYTES + 1)
     if len(content) > MAX_RESULT_BYTES:
-        raise InputError(file, f"it is over {MAX_RESULT_BYTES >> 20} MB, too large for a serving result")
+        raise InputError(source.name, f"it is over {MAX_RESULT_BYTES >> 20} MB, too large for a serving result")
+    values: list[Any] = []
     try:
-        # Not msgspec: these files come from json.dump, with NaN and Infinity.
-        data = json.loads(content)
+        text, end = content.decode("utf-8-sig", "replace"), 0
+        while start := _NOT_SPACE.search(text, end):
+            # Not msgspec: these files come from json.dump, with NaN and Infinity.
+            value, end = json.JSONDecoder().raw_decode(text, start.start())
+            values += value if isinstance(value, list) else [value]
     except (ValueError, RecursionError) as error:
-        raise InputError(file, f"it is not valid JSON ({error})") from None
-    return data if isinstance(data, dict) else {}
+        raise InputError(source.name, f"it is not valid JSON in UTF-8 ({error})") from None
+    return [value for value in values if isinstance(value, dict)]
 
 
 def _model(data: dict[str, Any]) -> str:
-    return Path(str(data.get("model_id") or "")).name
+    server = data.get("server_info")
+    served = server.get("model_path") if isinstance(server, dict) else None
+    return Path(str(data.get("model_id") or served or "")).name
 
 
 def _figure(value: Any) -> float | None:
     try:
-        return float(value) if 0 < float(value) < math.inf else None
+        return float(value) if 1e-9 < float(value) < 1e15 else None
     except (TypeError, ValueError, OverflowError):
         return None
 
