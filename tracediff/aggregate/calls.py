@@ -18,6 +18,8 @@ from tracediff.parse.read import read_traces
 from tracediff.parse.source import Source
 from tracediff.parse.trace import Dispatch, Ints, Trace
 
+CHANGED = "the trace has changed since it was loaded, or was read with other options then; load it again"
+
 
 @dataclass
 class SingleCalls(Columns):
@@ -39,6 +41,8 @@ def source_of(profile: Profile) -> Source:
         raise InputError(
             source.name, "the trace is no longer there. Single calls and SQL need it; a snapshot holds only totals"
         )
+    if not source.member and os.path.getsize(source.path) != source.size:
+        raise InputError(source.name, CHANGED)
     return source
 
 
@@ -49,10 +53,7 @@ def read_calls(profiles: Sequence[Profile], settings: Settings) -> Iterator[tupl
         traces = read(source_of(profile))
         calls = _calls(traces[profile.gpu], profile, settings) if profile.gpu < len(traces) else None
         if calls is None:
-            raise InputError(
-                profile.file.source.name,
-                "the trace has changed since it was loaded, or was read with other options then; load it again",
-            )
+            raise InputError(profile.file.source.name, CHANGED)
         yield calls, traces[profile.gpu].dispatches
 
 

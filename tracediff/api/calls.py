@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,21 +21,15 @@ Keep = Callable[[Ints, Ints, Ints], Bools]
 
 
 def call_tables(
-    profiles: Sequence[Profile], settings: Settings, catalog: Catalog, phases: Collection[str], keep: Keep
+    profiles: Sequence[Profile], settings: Settings, catalog: Catalog, steps: Mapping[int, Bools], keep: Keep
 ) -> Iterator[pd.DataFrame]:
-    """One for each of a run's profiles that has any of the phases."""
-    numbers = [PHASES.index(phase) for phase in phases]
-    ranked = [
-        (rank, profile)
-        for rank, own in by_rank(profiles).items()
-        for profile in own
-        if np.isin(profile.sites.phase, numbers).any()
-    ]
+    """One for each of a run's profiles that has any of the wanted `steps`, which are listed by the profile's id."""
+    ranked = [(rank, profile) for rank, own in by_rank(profiles).items() for profile in own if steps[id(profile)].any()]
     read = read_calls([profile for _, profile in ranked], settings)
     for (rank, profile), (calls, dispatches) in zip(ranked, read, strict=True):
         kernel = catalog.kernels_of(profile)
         calls.name, calls.before, calls.after = kernel[calls.name], kernel[calls.before], kernel[calls.after]
-        wanted = np.isin(profile.steps.phase, numbers)[calls.step] & keep(calls.name, calls.before, calls.after)
+        wanted = steps[id(profile)][calls.step] & keep(calls.name, calls.before, calls.after)
         yield pd.DataFrame({"rank": rank, **_columns(calls.take(wanted), dispatches, profile, catalog)})
 
 
@@ -65,11 +59,11 @@ def _columns(calls: SingleCalls, dispatches: list[Dispatch], profile: Profile, c
     }
 
 
-def joined(tables: Sequence[tuple[dict[str, object], pd.DataFrame]]) -> pd.DataFrame:
+def joined(tables: Sequence[tuple[dict[str, Any], pd.DataFrame]]) -> pd.DataFrame:
     """Each table after the columns that tell it from the others. Texts stay interned."""
-    frames = [pd.DataFrame({**keys, **dict(table.items())}) for keys, table in tables]
+    frames = [table.assign(**keys) for keys, table in tables]
     columns: dict[str, Any] = {}
-    for name in frames[0]:
+    for name in (*tables[0][0], *tables[0][1]):
         parts: list[Any] = [frame[name] for frame in frames]
         if isinstance(parts[0].dtype, pd.CategoricalDtype):
             columns[str(name)] = pd.api.types.union_categoricals(parts).remove_unused_categories()

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tracediff.aggregate.names import identity
-from tracediff.aggregate.profile import COMPARED_PHASES, NO_NAME
+from tracediff.aggregate.profile import COMPARED_PHASES, NO_NAME, Profile
 from tracediff.api.output import Output
 from tracediff.diff.catalog import Catalog
 from tracediff.diff.detail import StepCalls
+from tracediff.diff.run import merge_runs
 from tracediff.parse.trace import Bools, Ints
 from tracediff.render import kernel as layout
 from tracediff.render import records
@@ -55,18 +56,17 @@ class Kernel(Output):
         sides = self._runs_of(self.config)
         profiles = [profile for side in sides for run in side for profile in run.profiles[self.config]]
         catalog = Catalog(profiles, sides[0][0].settings.rules)
-        # These two stand for steps of every kind where only one side knows the kinds.
-        phases = COMPARED_PHASES if self.phase in ("step", "all") else [self.phase]
-        tables: list[tuple[dict[str, object], pd.DataFrame]] = []
+        tables = []
         for side, runs in enumerate(sides):
             keep = partial(self._in_row, side, catalog)
             for number, run in enumerate(runs):
-                own = call_tables(run.profiles[self.config], run.settings, catalog, phases, keep)
-                tables += [({"side": SIDES[side], "run": number}, table) for table in own]
+                own = run.profiles[self.config]
+                found = call_tables(own, run.settings, catalog, _steps_in(self.phase, own, catalog), keep)
+                tables += [({"side": SIDES[side], "run": number}, table) for table in found]
         return joined(tables)
 
     def _in_row(self, side: int, catalog: Catalog, name: Ints, before: Ints, after: Ints) -> Bools:
-        """A kernel that was replaced only at some places is in two rows. The typical step shows which place is whose."""
+        """A kernel replaced only at some places is in two rows. The typical step shows which place is whose."""
         wanted = set(map(identity, (self.row.base_names, self.row.current_names)[side]))
         kernels = [number for number, full in enumerate(catalog.names) if identity(full) in wanted]
         keep = np.isin(name, kernels)
@@ -99,6 +99,18 @@ class Kernel(Output):
 
     def _data(self) -> object:
         return self.row
+
+
+def _steps_in(phase: str, profiles: list[Profile], catalog: Catalog) -> dict[int, Bools]:
+    """By the profile's id. A step has the report's phase, which is not its own where ranks in step differ."""
+    run = merge_runs([profiles], catalog, {})
+    # These two stand for steps of every kind where only one side knows the kinds.
+    steps = run.in_phase(*(COMPARED_PHASES if phase in ("step", "all") else [phase])).steps
+    found = {id(profile): np.zeros(len(profile.steps), bool) for profile in profiles}
+    for index, group in enumerate(run.groups):
+        for member in group.members:
+            found[id(member.profile)][member.first + steps.number[steps.group == index]] = True
+    return found
 
 
 def _places(step: StepCalls) -> Iterator[tuple[int, Place]]:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, ClassVar
 
+from tracediff.api.options import not_found
 from tracediff.errors import InputError
 from tracediff.parse.artifacts import looks_like_trace
 from tracediff.render import data, markdown, text
@@ -61,6 +62,8 @@ class Output(ABC):
 
     def to_bytes(self, format: str, top: int | None = None) -> bytes:
         """In any of this result's `formats`."""
+        if format not in self.formats.values():
+            raise not_found("format", format, self.formats.values())
         if format in ("json", "csv"):
             return (self.to_json() if format == "json" else self.to_csv()).encode()
         return {"text": self.to_text, "markdown": self.to_markdown, "html": self.to_html}[format](top).encode()

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
+import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -68,7 +68,7 @@ class Plots:
         if single_calls:
             calls = found.calls
             samples = Samples(
-                [calls["duration_us"][calls["side"] == side].to_numpy() for side in SIDES], "single calls"
+                [calls["duration_us"][calls["side"] == side].to_numpy() for side in SIDES], "time of single calls"
             )
         return _draw(figures.distribution(found._focus, found._index, samples), ax)
 
@@ -89,12 +89,7 @@ def _draw(panel: figures.Panel, ax: Axes | None) -> Axes:
 
 @contextmanager
 def _new_figure() -> Iterator[Figure]:
-    """Only pyplot's figures show by themselves, but it keeps them all. So it is left alone unless it is in use."""
-    if not {"matplotlib.pyplot", "ipykernel"} & sys.modules.keys():
-        yield Figure(layout="constrained")
-        return
-    import matplotlib.pyplot as plt
-
+    """A plot that fails leaves no empty figure for a notebook to show."""
     figure = plt.figure(layout="constrained")
     try:
         yield figure

@@ -27,14 +27,17 @@ def show_progress(files: int, wanted: bool | None) -> Iterator[Callable[[], None
         console = Console(stderr=True, force_jupyter=False, width=60)
         bar = Progress("Reading traces", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), console=console)
         task, line = bar.add_task("", total=files), ""
-        while not finished.wait(0.2 * bool(line)):
+        last = False
+        while not last:
+            last = finished.wait(0.2 * bool(line))
             bar.update(task, completed=len(done))
             with console.capture() as captured:
                 console.print(bar.get_renderable())
             line = captured.get().strip("\n")
             sys.stderr.write(f"\r{line}")
             sys.stderr.flush()
-        sys.stderr.write("\r" + " " * console.width + "\r")
+        # A notebook would keep an erased line as an empty box.
+        sys.stderr.write("\n" if in_notebook else "\r" + " " * console.width + "\r")
         sys.stderr.flush()
 
     thread = threading.Thread(target=draw, daemon=True)

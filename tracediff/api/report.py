@@ -27,6 +27,20 @@ if TYPE_CHECKING:
     from tracediff.api.plots import Plots
     from tracediff.api.run import Run
 
+STEP_COLUMNS = [
+    "config",
+    "phase",
+    "side",
+    "run",
+    "step",
+    "batch",
+    "tokens",
+    "context",
+    "time_us",
+    "busy_us",
+    "compared",
+]
+
 
 class Report(Output):
     """Displays itself in a notebook and prints as in the terminal. Tables are DataFrames; times are µs per step."""
@@ -92,20 +106,7 @@ class Report(Output):
             for phase in comparison.phases
             for side, table in zip(SIDES, self.details[comparison.name][phase.phase].steps, strict=True)
         ]
-        columns = [
-            "config",
-            "phase",
-            "side",
-            "run",
-            "step",
-            "batch",
-            "tokens",
-            "context",
-            "time_us",
-            "busy_us",
-            "compared",
-        ]
-        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
+        return pd.concat(tables, ignore_index=True)[STEP_COLUMNS] if tables else pd.DataFrame(columns=STEP_COLUMNS)
 
     @property
     def plot(self) -> Plots:

@@ -14,7 +14,7 @@ from tracediff.aggregate.profile import PHASES, Profile
 from tracediff.aggregate.reduce import Settings
 from tracediff.api.inputs import Contents, Unread, open_path, select
 from tracediff.api.loading import Loaded, load_batches
-from tracediff.api.options import Options, Path, listed, not_found, settings_of
+from tracediff.api.options import Options, Path, listed, settings_of
 from tracediff.api.output import Output, refuse_to_overwrite, written_whole
 from tracediff.api.selection import check, find_kernel, narrowed
 from tracediff.diff.catalog import Catalog
@@ -96,6 +96,18 @@ class Run(Overview):
         ]
         return pd.concat(tables, ignore_index=True)
 
+    @property
+    def ranks(self) -> pd.DataFrame:
+        """`classes` for each rank by itself."""
+        import pandas as pd
+
+        tables = []
+        for name, profiles in self.profiles.items():
+            for rank, own in by_rank(profiles).items():
+                tables.append(Run({name: own}, self.settings, []).classes)
+                tables[-1].insert(2, "rank", rank)
+        return pd.concat(tables, ignore_index=True)
+
     def filter(
         self,
         *,
@@ -130,11 +142,13 @@ class Run(Overview):
                 for number, full in zip(catalog.kernels_of(profile).tolist(), profile.names, strict=False):
                     names[number][1].append(full)
             wanted[find_kernel(kernel, [names])[1]] = True
+        numbers = [PHASES.index(name) for name in listed(phase) or known]
+        steps = {id(profile): np.isin(profile.steps.phase, numbers) for profile in profiles}
         calls = joined(
             [
                 ({"config": name}, table)
                 for name, own in runs.items()
-                for table in call_tables(own, self.settings, catalog, listed(phase) or known, lambda n, *_: wanted[n])
+                for table in call_tables(own, self.settings, catalog, steps, lambda number, *_: wanted[number])
             ]
         )
         if calls.empty:
@@ -142,20 +156,19 @@ class Run(Overview):
         return calls
 
     def sql(
-        self, query: str, *, config: str | None = None, rank: int | None = None, file: str | None = None
+        self,
+        query: str,
+        *,
+        config: str | None = None,
+        rank: int | None = None,
+        file: str | None = None,
+        allow_partial: bool = False,
     ) -> pd.DataFrame:
         """Run PerfettoSQL on one source trace. `file` is a part of its name, for where a rank has several."""
-        from tracediff.aggregate.calls import source_of
-        from tracediff.parse import trace_processor
+        from tracediff.api import sql
 
-        files = {p.file.source: p for own in self._only(config, rank).profiles.values() for p in own}.values()
-        found = [p for p in files if p.file_name == file] or [p for p in files if (file or "") in p.file_name]
-        if not found:
-            raise not_found("file", file, (profile.file_name for profile in files))
-        if len(found) > 1:
-            names = ", ".join(profile.file_name for profile in found[:8]) + ", …" * (len(found) > 8)
-            raise SelectionError(f"SQL runs on one trace; choose it with config=, rank= or file= among: {names}")
-        return trace_processor.query(source_of(found[0]), query)
+        profiles = [profile for own in self._only(config, rank).profiles.values() for profile in own]
+        return sql.query(profiles, query, file, allow_partial or self.settings.read.allow_partial)
 
     def _only(self, config: str | Sequence[str] | None, rank: int | Sequence[int] | None) -> Run:
         if config is None and rank is None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tracediff.diff.detail import PhaseDetail
+from tracediff.aggregate.reduce import MAX_TYPICAL_CALLS
+from tracediff.diff.detail import PhaseDetail, StepCalls
 from tracediff.diff.result import Comparison, Phase, Result
 from tracediff.render import wording
 
@@ -22,6 +23,10 @@ class Focus(NamedTuple):
     def name(self) -> str:
         return wording.phase_name(self.phase.phase, inferred=False)
 
+    def titled(self, text: str) -> str:
+        """After the phase's name, where steps have a kind."""
+        return text if self.phase.phase == "step" else f"{self.name}: {text}"
+
     @property
     def changed(self) -> bool:
         return self.phase.verdict in ("regression", "improvement")
@@ -32,6 +37,15 @@ class Focus(NamedTuple):
         return sorted(
             range(len(rows)), key=lambda i: (rows[i] is not lead, not rows[i].notable, -abs(rows[i].impact_us))
         )
+
+
+def stream_name(step: StepCalls, stream: int) -> str:
+    return f"stream {step.streams[stream].removeprefix('stream ')}"
+
+
+def cut_short(step: StepCalls) -> str:
+    """Said of a step whose later calls are not kept, lest they be taken for idle time."""
+    return f"first {MAX_TYPICAL_CALLS:,} calls" * (len(step.row) >= MAX_TYPICAL_CALLS)
 
 
 def phases_of(comparison: Comparison, details: Details) -> list[Focus]:

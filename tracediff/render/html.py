@@ -33,6 +33,7 @@ def _environment() -> Environment:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        auto_reload=False,
     )
     environment.globals["numbers"] = numbers
     environment.filters |= {"printable": printable, "kind": lambda value: type(value).__name__}

@@ -21,21 +21,27 @@ def document(focus: Focus, row: KernelRow, neighbours: Records, top: int | None)
         for place in [place for place in neighbours.rows if place["side"] == side][: top or 4]:
             between = Code(f"{place['before'] or '(start)'} … {place['after'] or '(end)'}")
             places.rows.append(Row([side, count(place["calls"]), call_time(place["call_us"]), between]))
-    return [
-        Paragraph([Code(row.name), f" ({row.kernel_class}) in {focus.name}: ", Strong(change(row)), f", {impact}."]),
-        *evidence(row),
-        *[Heading(["Neighbours in a typical step"], 3), places] * bool(places.rows),
-    ]
+    title = [Code(row.name), f" ({row.kernel_class}) in {focus.name}: ", Strong(change(row)), f", {impact}."]
+    blocks = [Paragraph(title), *evidence(row)]
+    return [*blocks, Heading(["Neighbours in a typical step"], 3), places] if places.rows else blocks
 
 
 def change(row: KernelRow) -> str:
     return row.change if row.notable else "noise"
 
 
+def calls(row: KernelRow) -> str:
+    return before_after(count(row.base_calls), count(row.current_calls))
+
+
+def call_times(row: KernelRow) -> str:
+    return before_after(call_time(row.base_call_us), call_time(row.current_call_us))
+
+
 def evidence(row: KernelRow) -> list[Block]:
     figures = [
-        f"calls {before_after(count(row.base_calls), count(row.current_calls))}",
-        f"µs/call {before_after(call_time(row.base_call_us), call_time(row.current_call_us))}",
+        f"calls {calls(row)}",
+        f"µs/call {call_times(row)}",
         f"impact {duration(row.impact_us, signed=True)} ±{duration(row.interval_us)}",
         wording.row_detail(row),
     ]

@@ -13,7 +13,7 @@ from perfetto.trace_builder.proto_builder import TraceProtoBuilder
 from tracediff.diff.detail import StepCalls
 from tracediff.diff.result import KernelRow
 from tracediff.render.document import printable
-from tracediff.render.focus import SIDES, Focus
+from tracediff.render.focus import SIDES, Focus, cut_short, stream_name
 
 Facts = dict[str, str | float]
 MARKS = {1: "▲ ", 0: "◆ ", -1: "▼ "}
@@ -26,22 +26,23 @@ def render(focus: Focus) -> bytes:
     for side, step in enumerate(focus.detail.typical):
         track = trace.track(f"{SIDES[side]} step", parent_uuid=root, sibling_order_rank=side)
         facts: Facts = {"file": step.file, "rank": step.rank, "source_ts_us": step.ts_us}
-        trace.slice(track, step.label or focus.name, "step", 0, round(step.time_us * 1000), facts)
+        label = " · ".join(filter(None, (step.label or focus.name, cut_short(step))))
+        trace.slice(track, label, "step", 0, round(step.time_us * 1000), facts)
         for place, stream in enumerate(np.unique(step.stream).tolist(), 1):
-            title = f"{SIDES[side]} stream {step.streams[stream]}"
+            title = f"{SIDES[side]} {stream_name(step, stream)}"
             # Slices on a track must nest, so a call that overlaps the one before takes another of the same name.
             ends_ns: dict[int, int] = {}
             for name, row, start_ns, end_ns in _calls(step, stream, focus.phase.kernels):
                 lane = next((lane for lane, busy_ns in ends_ns.items() if busy_ns <= start_ns), None)
                 lane = lane or trace.track(title, parent_uuid=root, sibling_order_rank=2 * place + side)
                 ends_ns[lane] = end_ns
-                facts = {"source_ts_us": step.ts_us + start_ns / 1000}
+                facts = {"source_ts_us": round(step.ts_us + start_ns / 1000, 3)}
                 if row and row.notable:
                     facts |= {"row": row.name, "class": row.kernel_class, "change": row.change}
                     facts |= {"impact_us": row.impact_us}
                     trace.slice(lane, MARKS[int(np.sign(row.impact_us))] + name, "changed", start_ns, end_ns, facts)
                 else:
-                    trace.slice(lane, name, "unchanged", start_ns, end_ns, facts)
+                    trace.slice(lane, name, "kernel", start_ns, end_ns, facts)
     return trace.builder.serialize()
 
 
@@ -56,12 +57,12 @@ class _Trace:
     """Writes each string once."""
 
     def __init__(self) -> None:
-        self.builder = TraceProtoBuilder()
+        self.builder = TraceProtoBuilder()  # type: ignore[no-untyped-call]
         self._ids = count(1)
         self._interned: dict[tuple[str, str], int] = {}
         self._packet(TracePacket.SEQ_INCREMENTAL_STATE_CLEARED)
 
-    def track(self, name: str, **fields: int) -> int:
+    def track(self, name: str, **fields: Any) -> int:
         uuid = next(self._ids)
         self._packet().track_descriptor.CopyFrom(TrackDescriptor(uuid=uuid, name=printable(name), **fields))
         return uuid

@@ -31,7 +31,9 @@ class Records(NamedTuple):
         import pandas as pd
 
         frame = pd.DataFrame(self.rows, columns=self.columns)
-        return frame.astype({c: float for c in self.columns if c.endswith(("_us", "percent")) or c == "share"})
+        # A column's type must not depend on whether its values are missing.
+        types = {c: "float64" for c in self.columns if c.endswith(("_us", "percent")) or c == "share"}
+        return frame.astype(types | {c: "Int64" for c in self.columns if c == "slow_rank"})
 
 
 def tabulate(columns: list[str], rows: Iterable[Sequence[object]]) -> Records:

@@ -10,25 +10,35 @@ from matplotlib.colors import LinearSegmentedColormap, to_rgba
 
 from tracediff.diff.run import RANK_COLUMNS
 from tracediff.errors import SelectionError
+from tracediff.render import wording
 from tracediff.render.focus import Focus
-from tracediff.render.numbers import duration, number, plural, unit_of
+from tracediff.render.numbers import duration, number, unit_of
 from tracediff.render.plots import style
 
 MAX_LABELLED_RANKS = 8
+VISIBLE_SHARE = 0.02
+"""Of the waterfall's largest line. Smaller ones join "other kernels"."""
 
 
 def causes(focus: Focus, top: int) -> list[tuple[str, float, str]]:
     """The name, µs and colour of each line between base and current. They add up to the phase's change."""
     phase = focus.phase
-    rows = [phase.kernels[i] for i in sorted(focus.leading()[:top]) if phase.kernels[i].notable]
-    lines = [(row.name, row.impact_us, style.SLOWER if row.impact_us > 0 else style.FASTER) for row in rows]
-    lines.append(
-        ("other kernels" if rows else "all kernels", phase.impact_us - sum(r.impact_us for r in rows), style.GREY)
-    )
-    lines.append(("GPU idle", phase.idle_delta_us, style.GREY))
-    if abs(phase.overlap_delta_us) > 1e-6:
-        lines.append(("overlap within a stream", -phase.overlap_delta_us, style.GREY))
-    return lines
+    rows = [phase.kernels[i] for i in sorted(focus.leading()[:top])]
+    largest_us = max(abs(us) for us in (phase.idle_delta_us, phase.overlap_delta_us, *(row.impact_us for row in rows)))
+
+    def line(name: str, us: float, found: bool) -> tuple[str, float, str]:
+        return name, us, style.GREY if not found else style.SLOWER if us > 0 else style.FASTER
+
+    least_us = VISIBLE_SHARE * largest_us
+    kernels = [line(row.name, row.impact_us, True) for row in rows if row.notable and abs(row.impact_us) > least_us]
+    gaps = [("GPU idle", phase.idle_delta_us)]
+    gaps += [("overlap within a stream", -phase.overlap_delta_us)] * (abs(phase.overlap_delta_us) > least_us)
+    rest_us = phase.delta_us - sum(us for _, us, _ in kernels) - sum(us for _, us in gaps)
+    return [
+        *kernels,
+        line("other kernels" if kernels else "all kernels", rest_us, False),
+        *(line(name, us, focus.changed and abs(us) == largest_us) for name, us in gaps),
+    ]
 
 
 def waterfall(ax: Axes, focus: Focus, top: int = 6) -> Axes:
@@ -47,7 +57,8 @@ def waterfall(ax: Axes, focus: Focus, top: int = 6) -> Axes:
     ax.set_xlim(levels.min() - margin, levels.max() + margin)
     base, current = (f"{number(end, 4)} {unit}" for end in ends)
     _name_rows(ax, ["base", *names, "current"], [base, *(duration(us, signed=True) for us in steps_us), current])
-    return style.dress(ax, f"{focus.name}: base to current", f"time per {phase.unit} ({unit})")
+    verdict = f", {phase.verdict}".replace("inconclusive", "not judged") * (phase.judged_by == "step time")
+    return style.dress(ax, focus.titled(wording.with_interval(phase) + verdict), f"time per {phase.unit} ({unit})")
 
 
 def kernels(ax: Axes, focus: Focus, top: int = 8) -> Axes:
@@ -65,15 +76,18 @@ def kernels(ax: Axes, focus: Focus, top: int = 8) -> Axes:
         error_kw={"ecolor": style.GREY, "elinewidth": 1},
     )
     ax.axvline(0, color=style.GREY, linewidth=0.8)
-    ax.set_xlim(-1.05 * reach_us / divisor, 1.05 * reach_us / divisor)
+    low_us = min(-0.15 * reach_us, *(row.impact_us - row.interval_us for row in rows))
+    high_us = max(0.15 * reach_us, *(row.impact_us + row.interval_us for row in rows))
+    ax.set_xlim(1.05 * low_us / divisor, 1.05 * high_us / divisor)
     notes = [f"{duration(r.impact_us, signed=True)}{', noise' * (not r.notable)}\n{r.kernel_class}" for r in rows]
     _name_rows(ax, [row.name for row in rows], notes)
-    return style.dress(ax, f"{focus.name}: top kernels", f"impact per {focus.phase.unit} ({unit}), 95% interval")
+    return style.dress(ax, focus.titled("top kernels"), f"impact per {focus.phase.unit} ({unit}), 95% interval")
 
 
 def _name_rows(ax: Axes, names: Sequence[str], notes: Sequence[str]) -> None:
     """Names on the left and figures on the right, so that neither meets a bar."""
-    ax.set_yticks(range(len(names)), [style.wrapped(name) for name in names], **style.NAME)
+    width = max(style.characters(style.inches(ax) / 2, 8), 16)
+    ax.set_yticks(range(len(names)), [style.wrapped(name, width) for name in names], fontsize=8, **style.NAME)
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
@@ -88,7 +102,7 @@ def ranks(ax: Axes, focus: Focus) -> Axes:
         raise SelectionError(f"no rank took part in {focus.name} on both sides")
     numbers = sorted({row.rank for row in rows})
     classes = sorted({row.kernel_class for row in rows}, key=RANK_COLUMNS.index)
-    divisor, unit = unit_of(max(abs(row.delta_us) for row in rows))
+    divisor, unit = unit_of(max(abs(row.delta_us) for row in rows) / 10)  # small cells must not all read 0
     table = np.zeros((len(classes), len(numbers)))
     for row in rows:
         table[classes.index(row.kernel_class), numbers.index(row.rank)] = row.delta_us / divisor
@@ -108,5 +122,5 @@ def ranks(ax: Axes, focus: Focus) -> Axes:
     ax.set_xticks(shown, [str(numbers[place]) for place in shown], fontsize=style.SMALL)
     ax.set_yticks(range(len(classes)), classes, fontsize=style.SMALL)
     ax.set(xlim=(-0.5, len(numbers) - 0.5), ylim=(len(classes) - 0.5, -0.5))
-    title = f"{focus.name}: change on {plural(len(numbers), 'rank')} ({unit} per {focus.phase.unit})"
+    title = focus.titled(f"change by rank and class ({unit} per {focus.phase.unit})")
     return style.dress(ax, title, "rank")

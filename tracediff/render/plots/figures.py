@@ -8,7 +8,7 @@ import textwrap
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -22,7 +22,7 @@ from tracediff.render.document import clipped, printable
 from tracediff.render.focus import Focus
 from tracediff.render.plots import budget, spread, style, timeline
 
-HALF_INCHES, FULL_INCHES = 5.8, 11.6
+FULL_INCHES = 11.6
 DPI = 130
 
 
@@ -32,7 +32,7 @@ class Panel(NamedTuple):
     name: str
     draw: Callable[[Axes], Axes]
     height: float = 3.2
-    width: float = HALF_INCHES
+    width: float = FULL_INCHES / 2
 
 
 class Svg(NamedTuple):
@@ -81,7 +81,7 @@ def panels(focus: Focus) -> list[Panel]:
     lead = [i for i in lead if any(i in step.row for step in focus.detail.typical)]
     size = spread.known_sizes(focus)[:1]
     found = [
-        *[sizes(focus)] * any(np.nanmin(t[by]) < np.nanmax(t[by]) for by in size for t in tables),
+        *[sizes(focus)] * any(len(np.unique(t[by][t["compared"]])) > 1 for by in size for t in tables),
         *(distribution(focus, index) for index in lead if max(map(len, spread.stored_calls(focus, index).us)) > 1),
         *[steps(focus)] * any(len(table["step"]) > 1 for table in tables),
     ]
@@ -89,6 +89,16 @@ def panels(focus: Focus) -> list[Panel]:
         found.insert(0 if phase.slow_rank is not None else len(found), ranks(focus))
     found = [waterfall(focus), *found, *[kernels(focus)] * bool(phase.kernels)]
     return [*found, typical_step(focus), *(typical_step(focus, index) for index in lead)]
+
+
+def paired(panels: list[Panel]) -> list[Panel]:
+    """For two columns: neighbours take the same height, and one that has none takes the whole width."""
+    narrow = [panel for panel in panels if panel.width < FULL_INCHES]
+    placed = []
+    for first in range(0, len(narrow), 2):
+        row = narrow[first : first + 2]
+        placed += [p._replace(height=max(own.height for own in row), width=FULL_INCHES / len(row)) for p in row]
+    return placed + panels[len(narrow) :]
 
 
 def overview(figure: Figure, result: Result, focus: Focus | None) -> Figure:
@@ -133,11 +143,12 @@ def inline_svg(panel: Panel, salt: str) -> Svg:
     return Svg(panel.name, Markup(svg), panel.width == FULL_INCHES)
 
 
-def _saved(draw: Callable[[], Figure], format: str, look: dict[str, object] | None = None) -> bytes:
+def _saved(draw: Callable[[], Figure], format: str, look: dict[str, Any] | None = None) -> bytes:
     """The same bytes whatever the user's matplotlib settings, which are put back."""
-    defaults = {key: value for key, value in matplotlib.rcParamsDefault.items() if not key.startswith("backend")}
+    settings: Any = {key: value for key, value in matplotlib.rcParamsDefault.items() if not key.startswith("backend")}
+    settings |= {"svg.hashsalt": "tracediff", **(look or {})}
     out = io.BytesIO()
-    with matplotlib.rc_context({**defaults, "svg.hashsalt": "tracediff", **(look or {})}), warnings.catch_warnings():
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
         nothing = dict.fromkeys(("Creator", "Date", "Format", "Type") if format == "svg" else ("Software",))
         draw().savefig(out, format=format, dpi=DPI, metadata=nothing)

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 
 from tracediff.aggregate.arrays import median
@@ -23,6 +22,8 @@ SIZE_LABELS: dict[Size, str] = {"batch": "batch size", "tokens": "tokens", "cont
 MIN_STEPS = 8
 """Fewer make no distribution, and the calls of one step are shown in their place."""
 LOG_RATIO = 30
+MAX_JOINED_SIZES = 24
+"""A line through the medians of more sizes would only zigzag."""
 
 
 class Samples(NamedTuple):
@@ -46,15 +47,26 @@ def sizes(ax: Axes, focus: Focus, by: Size | None = None) -> Axes:
         others = f"there is: {', '.join(known)}" if known else "plot them over the run with `steps`"
         raise SelectionError(f"the steps of {focus.name} have no recorded {by or 'size'}; {others}")
     by = by or known[0]
-    return _step_times(ax, focus, by, f"{focus.name}: step time by {SIZE_LABELS[by].split(' (')[0]}", SIZE_LABELS[by])
+    _step_times(ax, focus, by, f"step time by {SIZE_LABELS[by].split(' (')[0]}", SIZE_LABELS[by])
+    divisor, _ = _step_unit(focus)
+    for table, colour in zip(focus.detail.steps, style.SIDE_COLOURS, strict=True):
+        size, time_us = (table[column][table["compared"]] for column in (by, "time_us"))
+        distinct = np.unique(size[np.isfinite(size)])
+        if len(distinct) <= MAX_JOINED_SIZES:
+            ax.plot(distinct, [median(time_us[size == own]) / divisor for own in distinct], color=colour, linewidth=1)
+    return ax
 
 
 def steps(ax: Axes, focus: Focus) -> Axes:
-    return _step_times(ax, focus, "step", f"{focus.name}: step time over the run", "step number")
+    return _step_times(ax, focus, "step", "step time over the run", "step number")
+
+
+def _step_unit(focus: Focus) -> tuple[float, str]:
+    return unit_of(max(focus.phase.base_us, focus.phase.current_us))
 
 
 def _step_times(ax: Axes, focus: Focus, column: str, title: str, label: str) -> Axes:
-    divisor, unit = unit_of(max(focus.phase.base_us, focus.phase.current_us))
+    divisor, unit = _step_unit(focus)
     every = np.concatenate([table["time_us"] for table in focus.detail.steps]) / divisor
     many = len(every) > style.MAX_VECTOR_MARKS
     entries: dict[str, Artist] = {}
@@ -72,7 +84,7 @@ def _step_times(ax: Axes, focus: Focus, column: str, title: str, label: str) -> 
     style.scale(ax.xaxis, integer=True)
     style.scale(ax.yaxis)
     style.legend(ax, entries)
-    return style.dress(ax, title, label, f"step time ({unit})")
+    return style.dress(ax, focus.titled(title), label, f"step time ({unit})")
 
 
 def stored_calls(focus: Focus, index: int) -> Samples:
@@ -80,8 +92,8 @@ def stored_calls(focus: Focus, index: int) -> Samples:
     by_step = focus.detail.call_us_by_step.get(index, ())
     typical = [step.duration_us[step.row == index] for step in focus.detail.typical]
     if by_step and (max(map(len, by_step)) >= MIN_STEPS or not any(map(len, typical))):
-        return Samples(by_step, "mean call in each step")
-    return Samples(typical, "calls in a typical step")
+        return Samples(by_step, "mean call time in each step")
+    return Samples(typical, "call time in a typical step")
 
 
 def distribution(ax: Axes, focus: Focus, index: int, samples: Samples) -> Axes:
@@ -97,13 +109,14 @@ def distribution(ax: Axes, focus: Focus, index: int, samples: Samples) -> Axes:
     for side, own, colour in zip(SIDES, samples.us, style.SIDE_COLOURS, strict=True):
         if len(own):
             shares = 100 * np.histogram(own / divisor, edges)[0] / len(own)
-            bars = ax.stairs(shares, edges, fill=True, facecolor=to_rgba(colour, 0.4), edgecolor=colour, linewidth=1)
+            bars = ax.stairs(shares, edges, fill=True, color=colour, alpha=0.65, linewidth=0)
             entries[f"{side}: median {duration(median(own))}, n = {len(own):,}"] = bars
     if log:
         ax.set_xscale("log")
     style.scale(ax.xaxis)
     style.scale(ax.yaxis)
     style.legend(ax, entries, columns=2)
-    style.dress(ax, "", f"{focus.name}: {samples.what} ({unit})", "share (%)")
-    ax.set_title(style.wrapped(name, 56), loc="left", **style.NAME | {"fontsize": 9, "fontweight": "bold"})
+    style.dress(ax, "", focus.titled(f"{samples.what} ({unit})"), "share (%)")
+    title = style.wrapped(name, max(style.characters(style.inches(ax), 9), 16))
+    ax.set_title(title, loc="left", fontsize=9, fontweight="bold", **style.NAME)
     return ax

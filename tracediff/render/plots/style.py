@@ -11,11 +11,10 @@ from typing import Any
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, ScalarFormatter
 from matplotlib.transforms import ScaledTranslation
 
 from tracediff.render.document import clipped, printable
-from tracediff.render.numbers import MINUS
 
 # From the colour-blind-safe sets of Okabe and Ito, and of Paul Tol. Thirteen are too many to tell
 # apart by colour alone, so a class is always named as well.
@@ -24,22 +23,24 @@ CLASS_COLOURS = {
     "attention": "#E69F00",
     "moe": "#009E73",
     "communication": "#CC79A7",
-    "convolution": "#D55E00",
+    "convolution": "#CC3311",
     "norm": "#56B4E9",
     "quantization": "#AA4499",
     "activation": "#DDCC77",
     "kv_cache": "#44BB99",
     "sampling": "#999933",
     "memory": "#EE8866",
-    "elementwise": "#CC3311",
+    "elementwise": "#8877DD",
     "other": "#997700",
 }
 GREY, SLOWER, FASTER = "#8A8F98", "#D55E00", "#0077BB"
-SIDE_COLOURS = ("#E69F00", "#0077BB")
+SIDE_COLOURS = (GREY, "#7B52E0")
 SMALL = 9
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 """For any text that may hold something from a trace."""
-NAME: dict[str, Any] = {"family": "monospace", "fontsize": 8, **PLAIN}
+NAME: dict[str, Any] = {"family": "monospace", **PLAIN}
+CHARACTER_EM = 0.61
+"""The width of a character of a name."""
 MAX_VECTOR_MARKS = 400
 """More are embedded in an SVG as pixels, which keeps it small."""
 
@@ -59,10 +60,13 @@ def scale(axis: Axis, ticks: int = 5, integer: bool = False) -> None:
     low, high = axis.get_view_interval()
     if axis.get_scale() == "log":
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        axis.set_major_formatter("{x:,.10g}")
     else:
         axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=integer, min_n_ticks=2 - integer))
+        plain = ScalarFormatter(useOffset=False, useMathText=False)
+        plain.set_scientific(False)
+        axis.set_major_formatter(plain)
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{round(value, 9):z,.10g}".replace("-", MINUS)))
     axis.set_tick_params(labelsize=SMALL)
 
 
@@ -86,13 +90,22 @@ def legend(ax: Axes, entries: Mapping[str, Artist], columns: int = 4) -> None:
     )
 
 
+def inches(ax: Axes) -> float:
+    return ax.bbox.width / ax.figure.dpi
+
+
+def characters(width_inches: float, fontsize: float) -> int:
+    """Of a name, that fit in this width."""
+    return int(72 * width_inches / (CHARACTER_EM * fontsize))
+
+
 def shortened(name: str, width: int) -> str:
     """Cut in the middle, since like kernels often differ only at the end."""
     name = printable(name)
     return name if len(name) <= width else clipped(name, width - width // 3) + name[len(name) - width // 3 :]
 
 
-def wrapped(name: str, width: int = 36) -> str:
+def wrapped(name: str, width: int) -> str:
     """On two lines at most. A replacement breaks at its arrow."""
     if len(name) <= width:
         return printable(name)
@@ -101,5 +114,5 @@ def wrapped(name: str, width: int = 36) -> str:
         return f"{shortened(old, width)}\n→ {shortened(new, width - 2)}"
     name = shortened(name, 2 * width)
     breaks = [i + 1 for i in range(len(name) - width - 1, width) if i >= 0 and name[i] in "_ ,:<"]
-    cut = max(breaks, default=width)
-    return f"{name[:cut]}\n{name[cut:]}"
+    cut = min(breaks, key=lambda place: abs(place - len(name) / 2), default=width)
+    return f"{name[:cut].rstrip()}\n{name[cut:].lstrip()}"

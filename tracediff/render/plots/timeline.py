@@ -7,12 +7,13 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tracediff.diff.detail import StepCalls
 from tracediff.errors import SelectionError
 from tracediff.parse.trace import Floats
-from tracediff.render.focus import SIDES, Focus
+from tracediff.render.focus import SIDES, Focus, cut_short, stream_name
 from tracediff.render.numbers import duration, unit_of
 from tracediff.render.plots import style
 
@@ -20,7 +21,8 @@ MAX_LANES = 3
 """Further streams share the last lane."""
 NEIGHBOURS = 4
 """Calls on either side of the one that a close-up is about."""
-CHARACTERS_AN_INCH = 16.5
+FAINT_SHARE = 0.1
+"""Marked calls that take less of the step than this are drawn at least a hairline wide."""
 
 
 def lanes(focus: Focus) -> int:
@@ -31,7 +33,6 @@ def timeline(ax: Axes, focus: Focus, index: int | None = None) -> Axes:
     """Changed kernels are coloured by class, or all if none changed. `index`: a close-up of that row's call."""
     rows, steps = focus.phase.kernels, focus.detail.typical
     marked = [i for i, row in enumerate(rows) if row.notable] if index is None else [index]
-    rest = "other kernels" if index is not None or not marked else "not changed"
     colours = np.tile(to_rgba(style.GREY, 0.35), (len(rows) + 1, 1))
     entries: dict[str, Artist] = {}
     for i in marked or range(len(rows)):
@@ -39,10 +40,13 @@ def timeline(ax: Axes, focus: Focus, index: int | None = None) -> Axes:
         if any(i in step.row for step in steps):
             entries[rows[i].kernel_class + ", changed" * (bool(marked) and index is None)] = Patch(color=colours[i])
     if marked:
-        entries[rest] = Patch(facecolor=colours[-1])
+        entries["other kernels"] = Patch(facecolor=colours[-1])
+    if index is None:
+        entries["end of step"] = Line2D([], [], color=style.GREY, marker="|", markersize=9, linestyle="")
 
     zeros_us, (left_us, right_us) = _whole(steps) if index is None else _close_up(focus, index)
     divisor, unit = unit_of(right_us - left_us)
+    span = (right_us - left_us) / divisor
     ticks: dict[float, str] = {}
     top = 0.0
     for side, step, zero_us in zip(SIDES, steps, zeros_us, strict=True):
@@ -52,15 +56,18 @@ def timeline(ax: Axes, focus: Focus, index: int | None = None) -> Axes:
         streams, lane = np.unique(step.stream[seen], return_inverse=True)
         x = np.column_stack((start_us[seen], (start_us + step.duration_us)[seen])).clip(left_us, right_us) / divisor
         y = top + lane.clip(max=MAX_LANES - 1)
-        _boxes(ax, x, y, colours[step.row[seen]], (right_us - left_us) / divisor)
+        is_marked = np.isin(step.row[seen], marked)
+        if np.diff(x[is_marked]).sum() < FAINT_SHARE * span:
+            x[is_marked, 1] = np.maximum(x[is_marked, 1], x[is_marked, 0] + span / 1500)
+        _boxes(ax, x, y, colours[step.row[seen]], span)
         if index is not None:
-            _name_boxes(ax, x, y, [step.names[n] for n in step.name[seen]], (right_us - left_us) / divisor)
+            _name_boxes(ax, x, y, [step.names[n] for n in step.name[seen]], span)
         facts = [style.shortened(step.label, 60), f"rank {step.rank}" * (focus.comparison.base.ranks > 1)]
-        caption = " · ".join(filter(None, (side, duration(step.time_us), *facts)))
+        caption = " · ".join(filter(None, (side, duration(step.time_us), *facts, cut_short(step))))
         ax.text(0, top - 0.5, caption, transform=ax.get_yaxis_transform(), va="bottom", fontsize=8.5, **style.PLAIN)
         for place, stream in enumerate(streams[:MAX_LANES].tolist()):
             shared = place == MAX_LANES - 1 and len(streams) > MAX_LANES
-            name = f"{len(streams) - place} more" if shared else f"stream {style.shortened(step.streams[stream], 12)}"
+            name = f"{len(streams) - place} more" if shared else style.shortened(stream_name(step, stream), 20)
             ticks[top + place] = name
         bottom = top + max(min(len(streams), MAX_LANES), 1)
         if index is None:
@@ -71,10 +78,10 @@ def timeline(ax: Axes, focus: Focus, index: int | None = None) -> Axes:
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
     style.scale(ax.xaxis, 8)
-    style.legend(ax, entries, columns=max(int(_inches(ax) / 1.6), 1))
+    style.legend(ax, entries, columns=max(int(style.inches(ax) / 1.4), 1))
     if index is None:
-        return style.dress(ax, f"{focus.name}: one typical step of each run", f"time from the step's start ({unit})")
-    title = f"{focus.name}: around one call of {style.shortened(rows[index].name, 70)}"
+        return style.dress(ax, focus.titled("one typical step of each run"), f"time from the step's start ({unit})")
+    title = focus.titled(f"around one call of {style.shortened(rows[index].name, 70)}")
     return style.dress(ax, title, f"time from the call's start ({unit})")
 
 
@@ -108,7 +115,7 @@ def _after_like_call(step: StepCalls, other: StepCalls, call: int) -> int:
         like = np.flatnonzero(step.name == other.name[before])
         if len(like):
             occurrence = np.count_nonzero(other.name[:before] == other.name[before])
-            return min(int(like[min(occurrence, len(like) - 1)]) + 1, len(step.name) - 1)
+            return min(int(like[: occurrence + 1][-1]) + 1, len(step.name) - 1)
     return 0
 
 
@@ -124,12 +131,8 @@ def _name_boxes(ax: Axes, x: Floats, y: Floats, names: list[str], span: float) -
     free: dict[float, float] = {}
     for (left, right), lane, name in sorted(zip(x.tolist(), y.tolist(), names, strict=True)):
         left = max(left, free.get(lane, left))  # calls on one stream may overlap
-        room = int((right - left) / span * _inches(ax) * CHARACTERS_AN_INCH) - 1
+        room = style.characters((right - left) / span * style.inches(ax), 7) - 1
         if room >= 6:
             free[lane] = right
-            look = style.NAME | {"fontsize": 7}
-            ax.text((left + right) / 2, lane, style.shortened(name, room), ha="center", va="center", **look)
-
-
-def _inches(ax: Axes) -> float:
-    return ax.bbox.width / ax.figure.dpi
+            shown = style.shortened(name, room)
+            ax.text((left + right) / 2, lane, shown, ha="center", va="center", fontsize=7, **style.NAME)

@@ -1,0 +1,50 @@
+"""PerfettoSQL on the trace that a run was read from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from tracediff.aggregate.calls import source_of
+from tracediff.aggregate.profile import Profile
+from tracediff.api.options import not_found
+from tracediff.errors import InputError, SelectionError
+from tracediff.parse.perfetto import DROPPED
+from tracediff.parse.roles import ROLE_OF_CATEGORY, Role
+from tracediff.parse.trace_processor import Session, loaded
+
+
+def query(profiles: Sequence[Profile], sql: str, file: str | None, allow_partial: bool) -> pd.DataFrame:
+    own = _of_one_file(profiles, file)
+    source = source_of(own[0])
+    with loaded(source) as session:
+        if "Unknown trace type" in session.fault:
+            raise InputError(source.name, "trace_processor does not read this format; run.calls() gives its kernels")
+        if not allow_partial and (lost := _lost_calls(session, own)) > 0:
+            raise InputError(
+                source.name,
+                f"trace_processor dropped {lost:,} GPU events that overlap, as versions before 57 do, so sums would "
+                "be too low. Use run.calls(), a newer trace_processor, or allow_partial=True.",
+            )
+        columns, rows = session.table(sql)
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _of_one_file(profiles: Sequence[Profile], part: str | None) -> list[Profile]:
+    found = [p for p in profiles if p.file_name == part] or [p for p in profiles if (part or "") in p.file_name]
+    if not found:
+        raise not_found("file", part, (profile.file_name for profile in profiles))
+    names = list({profile.file.source: profile.file_name for profile in found}.values())
+    if len(names) > 1:
+        listing = ", ".join(names[:8]) + ", …" * (len(names) > 8)
+        raise SelectionError(f"SQL runs on one trace; choose it with config=, rank= or file= among: {listing}")
+    return found
+
+
+def _lost_calls(session: Session, profiles: Sequence[Profile]) -> int:
+    if not session.rows(f"SELECT 1 FROM stats WHERE name = '{DROPPED}' AND value > 0"):
+        return 0
+    counts = session.rows("SELECT category, count(*) FROM slice GROUP BY category")
+    kept = sum(count for category, count in counts if ROLE_OF_CATEGORY.get(category) in (Role.KERNEL, Role.COPY))
+    return int(sum(profile.cells.calls.sum() for profile in profiles) - kept)
