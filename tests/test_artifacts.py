@@ -3,7 +3,6 @@ import io
 import pickle
 import random
 import tarfile
-import tempfile
 import zipfile
 from pathlib import Path
 
@@ -20,6 +19,7 @@ GZ = gzip.compress(TRACE)
 NOISE = random.Random(0).randbytes(60_000)
 ATOM = "M_ts_20260810_185240_123.pt.trace.json.gz"
 KINDS = ["folder", "zip", "tar", "tar.gz"]
+pytestmark = pytest.mark.usefixtures("temporary")
 
 
 def packed(kind, files):
@@ -48,15 +48,6 @@ def write(tmp_path):
         return root
 
     return write
-
-
-@pytest.fixture(autouse=True)
-def temporary(tmp_path, monkeypatch):
-    folder = tmp_path / "temporary"
-    folder.mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    yield folder
-    assert not list(folder.iterdir())
 
 
 def listed(path):
@@ -379,6 +370,7 @@ def test_empty_and_missing_inputs_say_what_to_do(write, tmp_path, temporary):
         (temporary, "it is empty.*give"),
         (write({}, "zip", "none.zip"), "it is empty.*give"),
         (write({"a.log": b"x"}), "1 × a log or text.*give"),
+        (write({"a/r.json": b"{}", "b/r.json": b"{}"}, name="c"), "2 × not a trace.*give"),
         (write({"t.json": b""}, name="b") / "t.json", "the file is empty; export"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -1,90 +1,23 @@
-import json
 import socket
-import threading
 import time
 import traceback
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from tests.loopback import COMMENTS, TOKEN, serve
 from tracediff import github
 from tracediff.errors import TraceDiffError
 from tracediff.github import MARKER, parse_target, post_comment
 
-TOKEN = "made-up-token"
 TARGET = parse_target("owner/repo#7")
-COMMENTS = "/api/v3/repos/owner/repo/issues/7/comments"
-
-
-class Handler(BaseHTTPRequestHandler):
-    def answer(self):
-        sent = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
-        self.server.requests.append((self.command, self.path, self.headers["authorization"]))
-        script = self.server.scripted.get(self.command)
-        status, headers, body = script.pop(0) if script else self.server.route(self.command, self.path, sent)
-        self.send_response(status)
-        for name, value in headers.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
-
-    do_GET = do_POST = do_PATCH = answer
-
-    def log_message(self, *args):
-        pass
-
-
-class Server(HTTPServer):
-    """GitHub's comment endpoints on loopback, with two comments a page. Scripted answers come first."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.login = "author"
-        self.comments, self.requests, self.scripted, self.waits = [], [], {}, []
-
-    def add(self, login, body):
-        number = len(self.comments)
-        user = login and {"login": login}
-        self.comments.append({"id": number, "user": user, "body": body, "html_url": f"comment-{number}"})
-        return self.comments[-1]
-
-    def route(self, method, path, sent):
-        if path == "/api/v3/user":
-            refusal = 403, {}, {"message": "Resource not accessible by integration"}
-            return refusal if self.login.endswith("[bot]") else (200, {}, {"login": self.login})
-        if method == "PATCH":
-            comment = self.comments[int(path.removeprefix("/api/v3/repos/owner/repo/issues/comments/"))]
-            comment.update(sent)
-            return 200, {}, comment
-        if method == "POST":
-            return 201, {}, self.add(self.login, sent["body"])
-        start = int(path.partition("from=")[2] or 0)
-        link = f'<{self.url}{COMMENTS}>; rel="prev", <{self.url}{COMMENTS}?from={start + 2}>; rel="next"'
-        return 200, {"Link": link} if self.comments[start + 2 :] else {}, self.comments[start : start + 2]
-
-
-def serve():
-    with Server() as server:
-        thread = threading.Thread(target=server.serve_forever, args=[0.005])
-        thread.start()
-        yield server
-        server.shutdown()
-        thread.join()
 
 
 elsewhere = pytest.fixture(serve, name="elsewhere")
-loopback = pytest.fixture(serve, name="loopback")
 
 
 @pytest.fixture(autouse=True)
-def hub(loopback, monkeypatch):
-    monkeypatch.setenv("GITHUB_API_URL", f"{loopback.url}/api/v3/")
-    monkeypatch.setenv("GH_TOKEN", f"{TOKEN}\n")
-    monkeypatch.setenv("GITHUB_TOKEN", "second-choice")
-    monkeypatch.delenv("TRACEDIFF_GITHUB_LOGIN", raising=False)
-    monkeypatch.setattr(github.time, "sleep", loopback.waits.append)
-    return loopback
+def no_waiting(hub, monkeypatch):
+    monkeypatch.setattr(github.time, "sleep", hub.waits.append)
 
 
 @pytest.mark.parametrize("text", ["owner/repo", "repo#1", "o/r#0", "o/r#x", "o/r/x#1", "o/..#1", "o/r?x#1"])

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import io
+import lzma
 import zipfile
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import Field, dataclass, fields, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Annotated, Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from tracediff.aggregate.profile import (
+    NO_NAME,
+    PHASES,
     Calls,
     Cells,
     Collectives,
@@ -27,7 +32,7 @@ from tracediff.aggregate.profile import (
 )
 from tracediff.errors import InputError
 from tracediff.parse.artifacts import SNAPSHOT_INDEX, TraceFile
-from tracediff.parse.source import Source
+from tracediff.parse.source import Source, too_large
 
 FORMAT_VERSION = 1
 _TABLES: dict[str, type[Columns]] = {
@@ -37,7 +42,9 @@ _TABLES: dict[str, type[Columns]] = {
     "collectives": Collectives,
     "typical": Calls,
 }
-_FAULTS = (zipfile.BadZipFile, msgspec.DecodeError, KeyError, ValueError, EOFError, OSError, zlib.error)
+_TYPES = {"Ints": np.int64, "Floats": np.float64, "Bools": np.bool_}
+_ZIP_FAULTS = (zipfile.BadZipFile, KeyError, EOFError, OSError, RuntimeError, zlib.error, lzma.LZMAError)
+_FAULTS = (*_ZIP_FAULTS, msgspec.DecodeError, ValueError, TypeError)
 
 
 class _Facts(msgspec.Struct):
@@ -62,12 +69,15 @@ class _Facts(msgspec.Struct):
 
 
 class _Index(msgspec.Struct):
-    format_version: int
+    format_version: Annotated[int, msgspec.Meta(ge=1)]
 
 
 class _Entry(msgspec.Struct):
     name: str
-    profiles: int
+    profiles: Annotated[int, msgspec.Meta(ge=1)]
+
+
+_Entries = Annotated[list[_Entry], msgspec.Meta(min_length=1)]
 
 
 def write_snapshot(out: IO[bytes], configurations: Iterable[tuple[str, list[Profile]]]) -> None:
@@ -105,6 +115,14 @@ def _narrow(values: NDArray[Any]) -> NDArray[Any]:
     return values.astype(np.min_scalar_type(-1 - int(np.abs(values).max(initial=0))))
 
 
+@contextmanager
+def _naming_damage(file: str) -> Iterator[None]:
+    try:
+        yield
+    except _FAULTS as error:
+        raise InputError(file, f"the snapshot is cut short or damaged ({error}); fetch or make it again") from None
+
+
 @dataclass
 class Snapshot:
     name: str
@@ -114,39 +132,65 @@ class Snapshot:
     @classmethod
     def open(cls, source: Source, plain: Path) -> Snapshot:
         """The caller closes `archive`."""
-        try:
-            archive = zipfile.ZipFile(plain)
+        with _naming_damage(source.name), ExitStack() as on_failure:
+            archive = on_failure.enter_context(zipfile.ZipFile(plain))
+            if fault := too_large(sum(info.file_size for info in archive.infolist()), plain.stat().st_size):
+                raise InputError(source.name, fault)
             version = msgspec.json.decode(archive.read(SNAPSHOT_INDEX), type=_Index).format_version
-            if version != FORMAT_VERSION:
-                archive.close()
+            if version > FORMAT_VERSION:
                 raise InputError(
                     source.name,
                     f"the snapshot has format version {version}, from a newer tracediff than this one, which reads "
                     f"version {FORMAT_VERSION}; upgrade tracediff",
                 )
-            return cls(
-                source.name,
-                archive,
-                msgspec.json.decode(archive.read("configurations.json"), type=list[_Entry]),
-            )
-        except _FAULTS as error:
-            raise InputError(source.name, f"the snapshot is cut short or damaged ({error})") from None
+            entries = msgspec.json.decode(archive.read("configurations.json"), type=_Entries)
+            on_failure.pop_all()
+        return cls(source.name, archive, entries)
 
     def profiles(self, configuration: int) -> list[Profile]:
-        try:
+        with _naming_damage(self.name):
             return [self._profile(f"{configuration}/{n}") for n in range(self.entries[configuration].profiles)]
-        except _FAULTS as error:
-            raise InputError(self.name, f"the snapshot is damaged ({error})") from None
 
     def _profile(self, folder: str) -> Profile:
-        def column(path: str) -> NDArray[Any]:
-            with self.archive.open(f"{folder}/{path}.npy") as stream:
-                values = np.lib.format.read_array(stream, allow_pickle=False)
-            return values.astype(np.int64) if values.dtype.kind == "i" else values
+        def column(table: str, field: Field[Any]) -> NDArray[Any]:
+            # Read whole, so that the checksum is tested first.
+            content = io.BytesIO(self.archive.read(f"{folder}/{table}/{field.name}.npy"))
+            values = np.lib.format.read_array(content, allow_pickle=False)
+            return values.astype(_TYPES[str(field.type)], casting="safe")
 
         facts = msgspec.json.decode(self.archive.read(f"{folder}/profile.json"), type=_Facts)
         tables: dict[str, Any] = {
-            name: table(*(column(f"{name}/{field.name}") for field in fields(table)))  # type: ignore[arg-type]
+            name: table(*(column(name, field) for field in fields(table)))  # type: ignore[arg-type]
             for name, table in _TABLES.items()
         }
-        return Profile(**msgspec.structs.asdict(facts), **tables)
+        profile = Profile(**msgspec.structs.asdict(facts), **tables)
+        _check(profile)
+        return profile
+
+
+def _check(profile: Profile) -> None:
+    """That the tables fit together, as they may not in a snapshot that another program wrote."""
+    names = range(len(profile.names))
+    allowed = {
+        "phase": range(len(PHASES)),
+        "name": names,
+        "before": range(NO_NAME, len(names)),
+        "after": range(NO_NAME, len(names)),
+        "shape": range(NO_NAME, len(profile.shapes)),
+        "step": range(len(profile.steps)),
+        "site": range(len(profile.sites)),
+        "stream": range(len(profile.streams)),
+    }
+    for name in _TABLES:
+        table = getattr(profile, name)
+        for column, values in vars(table).items():
+            valid = allowed.get(column)
+            outside = valid is not None and ((values < valid.start) | (values >= valid.stop)).any()
+            if outside or values.shape != (len(table),):
+                raise ValueError(f"{name}/{column} does not fit the other columns")
+    if (
+        len(profile.labels) != len(profile.steps)
+        or any(use.name not in names or use.shape not in allowed["shape"] for use in profile.gemms)
+        or any(size.name not in names for size in profile.launch_sizes)
+    ):
+        raise ValueError("profile.json does not fit the columns")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from tracediff.parse.serving import ServingResult, Workload, model_words, workload_in_name
 
+METRICS = ("throughput", "TPOT", "TTFT")
 _GENERATING = ("decode", "verify", "draft", "mixed")
 _READING = ("prefill", "mixed")
 _UNSORTED = ("step", "all")
@@ -22,7 +23,7 @@ _FAMILY = re.compile(r"deepseek|llama|qwen|gpt|kimi|glm|minimax|mi[sx]tral|gemma
 @dataclass(frozen=True)
 class Metric:
     name: str
-    """`throughput`, `TPOT` or `TTFT`."""
+    """One of `METRICS`."""
     unit: str
     base: float
     current: float
@@ -90,16 +91,20 @@ def metrics(result: ServingResult, threshold_pct: float) -> list[Metric]:
     if None in throughput:
         throughput = base.total_throughput, current.total_throughput
     found = []
-    for name, unit, (before, after), worse, phases in [
-        ("throughput", "tok/s", throughput, -1, (*_GENERATING, "prefill")),
-        ("TPOT", "ms", (base.tpot_ms, current.tpot_ms), 1, _GENERATING),
-        ("TTFT", "ms", (base.ttft_ms, current.ttft_ms), 1, _READING),
+    for name, unit, (before, after), phases in [
+        ("throughput", "tok/s", throughput, (*_GENERATING, "prefill")),
+        ("TPOT", "ms", (base.tpot_ms, current.tpot_ms), _GENERATING),
+        ("TTFT", "ms", (base.ttft_ms, current.ttft_ms), _READING),
     ]:
         if before and after:
             change_pct = 100 * (after - before) / before
-            regressed = round(worse * change_pct, 9) > threshold_pct
+            regressed = is_worse(name, change_pct, threshold_pct)
             found.append(Metric(name, unit, before, after, change_pct, regressed, phases + _UNSORTED))
     return found
+
+
+def is_worse(metric: str, change_pct: float, threshold_pct: float) -> bool:
+    return round(-change_pct if metric == "throughput" else change_pct, 9) > threshold_pct
 
 
 def explain(figures: Sequence[Metric], phases: Mapping[str, tuple[str, float]]) -> str:
@@ -114,12 +119,14 @@ def explain(figures: Sequence[Metric], phases: Mapping[str, tuple[str, float]]) 
 
     compared = {phase: pct for phase, (verdict, pct) in phases.items() if verdict != "inconclusive"}
     clauses: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    behind = {phase for metric in regressed if not slower.keys() & metric.phases for phase in metric.phases}
+    steady = {phase: pct for phase, pct in compared.items() if phase in behind}
     for metric in regressed:
         if causes := {phase: pct for phase, pct in slower.items() if phase in metric.phases}:
             # No metric slows by much more than the slowest phase behind it.
             whole = max(causes.values()) >= abs(metric.change_pct) / 2
             clause = "reproduce" if whole else "reproduce only part of", f"with slower {_changes(causes)}"
-        elif steady := {phase: pct for phase, pct in compared.items() if phase in metric.phases}:
+        elif steady.keys() & metric.phases:
             clause = "do not reproduce", f"with no significant slowdown in {_changes(steady)}"
         else:
             needed = {"TPOT": "decode ", "TTFT": "prefill "}.get(metric.name, "")

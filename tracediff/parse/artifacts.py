@@ -183,7 +183,8 @@ class _Listing:
         if source is None:
             self.skipped[name] = "a link or special file"
             return
-        if reason := layout.passed_over(name):
+        reason = layout.passed_over(name)
+        if reason in (layout.CAPTURE, layout.HIDDEN) or (reason and not is_snapshot(_head(source) or b"")):
             self.sources[name], self.skipped[name] = source, reason
             return
         head = _head(source)
@@ -234,8 +235,9 @@ class _Listing:
                 runs[place.folders].append((self.sources[name], place))
         if not likely:
             self._refuse_analysis(root)
-        if not runs:
-            counts = ", ".join(f"{n} × {reason}" for reason, n in Counter(self.skipped.values()).most_common())
+        if not runs or (len(runs) > 1 and not likely):
+            reasons = Counter(self.skipped.get(name, "not a trace") for name in self.sources | self.skipped)
+            counts = ", ".join(f"{n} × {reason}" for reason, n in reasons.most_common())
             raise InputError(
                 self.given,
                 f"it holds no traces ({counts or 'it is empty'}); "

@@ -10,13 +10,14 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 CAPTURE = "a trace of graph capture"
+HIDDEN = "a hidden file"
 CAPTURE_FOLDERS = ("capture_traces", "graph_capture_profile")
 TOP_LEVEL = "(top level)"
 
 _PASSED_OVER = [
     (re.compile(pattern, re.IGNORECASE), reason)
     for pattern, reason in [
-        (r"(^|/)(\.|__MACOSX(/|$))", "a hidden file"),
+        (r"(^|/)(\.|__MACOSX(/|$))", HIDDEN),
         # profiler_out_0.txt, server.log.1
         (r"\.(log(\.\d+)?|txt|tsv|out|err|md|html?|ya?ml|toml|sh|py|ipynb)(\.gz)?$", "a log or text"),
         # 1755163919.44-TP-0-memory.pickle

@@ -122,11 +122,18 @@ def _starts_with(stream: IO[bytes], magic: bytes | tuple[bytes, ...]) -> bool:
     return cast(io.BufferedReader, stream).peek(4).startswith(magic)
 
 
-def _check_expansion(inflated_bytes: int, stored_bytes: int) -> None:
+def too_large(inflated_bytes: int, stored_bytes: int) -> str | None:
+    """The limit that is passed, if one is."""
     if inflated_bytes > MAX_INFLATED_BYTES:
-        raise _RefusedError(f"it unpacks to more than the limit of {MAX_INFLATED_BYTES >> 30:,} GB")
+        return f"it unpacks to more than the limit of {MAX_INFLATED_BYTES >> 30:,} GB"
     if inflated_bytes > max(HARMLESS_BYTES, MAX_EXPANSION * stored_bytes):
-        raise _RefusedError(f"it expands more than the limit of {MAX_EXPANSION} times, which no trace does")
+        return f"it expands more than the limit of {MAX_EXPANSION} times, which no trace does"
+    return None
+
+
+def _check_expansion(inflated_bytes: int, stored_bytes: int) -> None:
+    if cause := too_large(inflated_bytes, stored_bytes):
+        raise _RefusedError(cause)
 
 
 class _BoundedGzip(io.RawIOBase):

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import msgspec
+
 from tracediff.diff.result import Comparison, KernelRow, Phase, Result
-from tracediff.render import markdown, wording
+from tracediff.render import markdown, overview, wording
 from tracediff.render.document import (
     Block,
     Bullets,
@@ -46,18 +48,8 @@ class Depth:
 
 
 def document(result: Result, depth: Depth) -> list[Block]:
-    if len(result.comparisons) == 1:
-        blocks = _comparison(result.comparisons[0], depth)
-    else:
-        order = ("regression", "inconclusive", "improvement", "unchanged")
-        ranked = sorted(result.comparisons, key=lambda c: (order.index(c.verdict), -_lead_percent(c)))
-        blocks = [Paragraph(wording.overview(result), result.verdict), _overview(ranked[: depth.lines])]
-        if shared := wording.shared_causes(result):
-            blocks.append(Bullets(shared))
-        if errors := [[Code(c.name), f": {c.error}"] for c in ranked if c.error]:
-            blocks.append(Bullets(errors[: depth.notes], "Error in "))
-        for comparison in [c for c in ranked if c.verdict in order[:2] and not c.error][: depth.tables]:
-            blocks += [Heading([Code(comparison.name)]), *_comparison(comparison, depth)]
+    single = len(result.comparisons) == 1
+    blocks = _comparison(result.comparisons[0], depth) if single else _configurations(result, depth)
     if result.notes:
         blocks.append(Bullets([[clipped(note, 2000)] for note in result.notes[: depth.notes + 3]], "Note: "))
     return blocks + _changelog(result, depth)
@@ -79,7 +71,7 @@ def for_issue(result: Result, top: int | None) -> str:
         replace(full, folded_rows=0, full_names=0, notes=4),
         short,
         *(replace(short, tables=tables) for tables in (20, 10, 5)),
-        *(replace(short, tables=0, lines=lines) for lines in (1000, 300, 100)),
+        *(replace(short, tables=0, lines=lines) for lines in (1000, 300, 100, 10)),
     ]
     for depth in depths:
         blocks = document(result, depth)
@@ -93,36 +85,28 @@ def for_issue(result: Result, top: int | None) -> str:
     return text
 
 
-def _lead_percent(comparison: Comparison) -> float:
-    return abs(wording.ordered_phases(comparison)[0].percent) if comparison.phases else 0.0
-
-
-def _overview(comparisons: list[Comparison]) -> Table:
-    serving = any(comparison.serving for comparison in comparisons)
-    table = Table(
-        ["configuration", "verdict", "step time", *["benchmark"] * serving, "top cause"],
-        "<<<" + "<" * serving + "*",
-    )
-    for comparison in comparisons:
-        lead = [p for p in wording.ordered_phases(comparison)[:1] if p.verdict != "inconclusive"]
-        steps = "".join(f"{phase.phase} {percent(phase.percent, signed=True)}" for phase in lead)
-        metrics = "".join(
-            f"{m.unit if m.name == 'throughput' else m.name} {percent(m.percent, signed=True)}"
-            for m in comparison.serving[:1]
-        )
-        verdict = "error" if comparison.error else comparison.verdict
-        slow = [f"slow rank {phase.slow_rank}" for phase in lead if phase.slow_rank is not None]
-        explained = [comparison.reproduces] if comparison.reproduces and verdict in ("unchanged", "improvement") else []
-        cells = [
-            Code(comparison.name),
-            Strong(verdict) if verdict == "regression" else verdict,
-            steps,
-            *[metrics] * serving,
-        ]
-        table.rows.append(
-            Row([*cells, wording.short_cause(comparison)], " · ".join(slow + explained), comparison.verdict)
-        )
-    return table
+def _configurations(result: Result, depth: Depth) -> list[Block]:
+    ranked = overview.ranked(result)
+    shared = wording.shared_causes(result)
+    blocks: list[Block] = [
+        Paragraph(wording.overview(result), result.verdict),
+        *[Bullets(shared)] * bool(shared),
+        overview.table(ranked[: depth.lines], result.threshold_percent),
+        *overview.footnote(result),
+    ]
+    errors = [[Code(c.name), f": {clipped(c.error, 600)}"] for c in ranked if c.error]
+    common = overview.common_notes(ranked)
+    everywhere = [[f"{clipped(note, 600)} (In every configuration.)"] for note in common]
+    for items, lead in ((errors, "Error in "), (everywhere, "Note: ")):
+        blocks += [Bullets(items[: depth.notes + 4], lead)] * bool(items)
+    suspect = ("regression", "inconclusive")
+    for comparison in [c for c in ranked if c.verdict in suspect and not c.error][: depth.tables]:
+        own = msgspec.structs.replace(comparison, notes=[note for note in comparison.notes if note not in common])
+        blocks += [Heading([Code(comparison.name)]), *_comparison(own, depth)]
+    notes = list(overview.other_notes([c for c in ranked if c.verdict not in suspect], common))
+    if notes and depth.tables:
+        blocks.append(Folded("Notes on the other configurations", [Bullets(notes[: 4 * depth.notes])]))
+    return blocks
 
 
 def _comparison(comparison: Comparison, depth: Depth) -> list[Block]:
@@ -265,7 +249,7 @@ def _changelog(result: Result, depth: Depth) -> list[Block]:
     items = []
     for entry in result.changelog[: depth.notes + 3]:
         removed = [Strong("Removed:"), " "] * (entry.change == "removed")
-        links = [piece for link in entry.links for piece in (" ", Link(link))]
+        links = [piece for link in entry.links[:5] for piece in (" ", Link(clipped(link, 300)))]
         items.append([*removed, clipped("; ".join(entry.description), 700), *links])
     return [
         Paragraph([Strong("What changed"), " for ", Code(result.changelog_key), ", from the changelog:"]),

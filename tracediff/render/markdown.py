@@ -25,6 +25,7 @@ from tracediff.render.document import (
 _RISKY = re.compile(r"[\\`*\[\]<>|~&@#$]|(?<![a-z\d])_|_(?![a-z\d])|://|www\.|:[\w+-]+:|\bGH-\d", re.I)
 _WORD = re.compile(r"(\(*)(\S+?)([.,;:)]*)(?=\s|$)")
 _BLOCK_START = re.compile(r"(\d*)([-+=.)])(?=\s|$|[-=])")
+_UNIT = re.compile(r"(?<=\d) (?=[µm]?s$)")
 _ADDRESS = re.compile(r"https?://[\w.-]+(?:/[\w./#?=%-]*)?", re.ASCII)
 
 
@@ -42,16 +43,18 @@ def _block(block: Block) -> str:
             return "\n".join(f"- {_line(item)}" for item in items)
         case Table():
             rule = "|" + "".join("--:|" if align == ">" else "---|" for align in block.align)
-            head, *rows = (_row(row, block.align.index("*")) for row in (Row(block.header), *block.rows))
+            head, *rows = (_row(row, block.align) for row in (Row(block.header), *block.rows))
             return "\n".join((head, rule, *rows))
         case Folded(summary, blocks):
             return f"<details><summary>{escape(printable(summary))}</summary>\n\n{render(blocks)}\n</details>"
 
 
-def _row(row: Row, wide: int) -> str:
+def _row(row: Row, align: str) -> str:
     cells = [_text([cell]) for cell in row.cells]
+    # A browser would otherwise break a figure from its unit to make room for a long name.
+    cells = [_UNIT.sub("\N{NO-BREAK SPACE}", c) if a == ">" else c for c, a in zip(cells, align, strict=True)]
     if row.detail:
-        cells[wide] += f"<br><sub>{_text([row.detail])}</sub>"
+        cells[align.index("*")] += f"<br><sub>{_text([row.detail])}</sub>"
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 
@@ -72,7 +75,7 @@ def _piece(piece: str) -> str:
     if isinstance(piece, Code):
         return _code(plain)
     safe = _WORD.sub(lambda m: m[1] + _code(m[2]) + m[3] if _RISKY.search(m[0]) else m[0], plain)
-    return f"**{safe}**" if isinstance(piece, Strong) and safe else safe
+    return f"**{safe.strip()}**" if isinstance(piece, Strong) and safe.strip() else safe
 
 
 def _code(text: str) -> str:
