@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from tracediff.aggregate.arrays import group_by, places, total_by
+from tracediff.aggregate.captures import read_graphs
 from tracediff.aggregate.classes import Rules, load_rules
 from tracediff.aggregate.labels import Grammar, load_grammars
 from tracediff.aggregate.overlap import share_time
@@ -29,6 +32,7 @@ from tracediff.aggregate.steps import place_work
 from tracediff.aggregate.work import Timeline, Work, prepare
 from tracediff.parse.artifacts import TraceFile
 from tracediff.parse.read import read_traces
+from tracediff.parse.source import Source
 from tracediff.parse.trace import Ints, ReadOptions, Trace
 
 MAX_SITES_A_NAME = 24
@@ -45,18 +49,21 @@ class Settings:
     grammars: tuple[Grammar, ...] = field(default_factory=load_grammars)
 
 
-def profile_file(file: TraceFile, settings: Settings) -> list[Profile]:
+def profile_file(file: TraceFile, settings: Settings, captures: Sequence[Source] = ()) -> list[Profile]:
     """The one task that runs on an executor."""
     traces = read_traces(file.source, settings.read)
-    return [_profile(trace, gpu, len(traces) > 1, file, settings) for gpu, trace in enumerate(traces)]
+    return [_profile(trace, gpu, len(traces) > 1, file, settings, captures) for gpu, trace in enumerate(traces)]
 
 
-def _profile(trace: Trace, gpu: int, one_of_several: bool, file: TraceFile, settings: Settings) -> Profile:
+def _profile(
+    trace: Trace, gpu: int, one_of_several: bool, file: TraceFile, settings: Settings, captures: Sequence[Source]
+) -> Profile:
     timeline = prepare(trace, settings.rules)
     placement = place_work(timeline, settings.grammars, file.stage)
     count = len(placement.marks) + 1
     step_in_time_order = np.where(placement.of_work < 0, count - 1, placement.of_work)
-    gemms = find_shapes(timeline)
+    graphs = partial(read_graphs, file.source, captures, settings.grammars, timeline.notes)
+    gemms = find_shapes(timeline, placement, graphs if captures else None)
 
     work, step = timeline.work.take(timeline.stream_major), step_in_time_order[timeline.stream_major]
     communicates = timeline.names_of_class("communication")[work.name]
@@ -115,9 +122,9 @@ def _sites(work: Work, phase: Ints, timeline: Timeline, gemms: GemmCalls) -> tup
         shape = np.full(len(work), NO_NAME)
         shape[gemms.row] = gemms.shape
         shape = shape[timeline.stream_major]
-        weights = sorted({s[1:] for s in gemms.shapes})  # M follows the batch, so it does not tell places apart
-        number = {weight: index for index, weight in enumerate(weights)}
-        columns.append(np.array([*(number[s[1:]] for s in gemms.shapes), NO_NAME])[shape])
+        weights = [(s.n, s.k, s.batch) for s in gemms.shapes]  # M follows the batch, so it does not tell places apart
+        number = {weight: index for index, weight in enumerate(sorted(set(weights)))}
+        columns.append(np.array([*map(number.__getitem__, weights), NO_NAME])[shape])
     example, site = group_by(*columns)
     calls = np.bincount(site)
     # Where streams interleave at random, neighbours mean nothing and sites would be as many as calls.
@@ -166,7 +173,7 @@ def _prefer_typical_examples(sites: Sites, typical: Calls) -> None:
 def _gemm_uses(work: Work, gemms: GemmCalls, phase: Ints) -> list[GemmUse]:
     name = work.name[gemms.row]
     example, use = group_by(phase, name, gemms.shape)
-    calls = total_by(use, gemms.is_first.astype(np.int64), len(example))
+    calls = total_by(use, gemms.is_main.astype(np.int64), len(example))
     time_ns = total_by(use, work.duration_ns[gemms.row], len(example))
     columns = np.column_stack((phase[example], name[example], gemms.shape[example], calls, time_ns))
     return [GemmUse(PHASES[row[0]], *row[1:]) for row in columns.tolist()]

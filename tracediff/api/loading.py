@@ -17,6 +17,7 @@ from tracediff.api.progress import show_progress
 from tracediff.diff.ranks import by_rank
 from tracediff.errors import InputError, NoGpuWorkError, NotATraceError, TraceDiffError
 from tracediff.parse.artifacts import TraceFile
+from tracediff.parse.source import Source
 
 IN_PROCESS_BYTES = 100 << 20
 """Less text than this is read before workers would have started."""
@@ -58,13 +59,13 @@ def load_batches(
         futures: set[Future[list[Profile]]] = set()
         stack.callback(lambda: [future.cancel() for future in futures if options.get("executor")])
 
-        def start(file: TraceFile) -> Fetch:
-            future = executor.submit(profile_file, file, settings) if executor else None
+        def start(file: TraceFile, captures: list[Source]) -> Fetch:
+            future = executor.submit(profile_file, file, settings, captures) if executor else None
             futures.update([future] if future else [])
 
             def fetch() -> list[Profile]:
                 try:
-                    return future.result() if future else profile_file(file, settings)
+                    return future.result() if future else profile_file(file, settings, captures)
                 except (BrokenExecutor, MemoryError):
                     raise TraceDiffError(
                         f"{file.source.name}: reading stopped because a process was killed or ran out of memory; "
@@ -81,13 +82,13 @@ def load_batches(
 
 def _ahead(
     batches: Sequence[Sequence[Unread]],
-    start: Callable[[TraceFile], Fetch],
+    start: Callable[[TraceFile, list[Source]], Fetch],
     files_ahead: int,
     ranks: list[int],
 ) -> Iterator[list[Loaded]]:
     started: deque[list[tuple[Unread, list[Fetch]]]] = deque()
     for batch in batches:
-        started.append([(run, [start(file) for file in run.files]) for run in batch])
+        started.append([(run, [start(file, run.captures) for file in run.files]) for run in batch])
         while sum(len(fetches) or 1 for later in list(started)[1:] for _, fetches in later) >= files_ahead:
             yield [_collect(run, fetches, ranks) for run, fetches in started.popleft()]
     while started:

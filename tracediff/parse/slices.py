@@ -75,7 +75,7 @@ class Slices:
                 launches += [index] * is_launch(kind.name)
             elif role in (None, Role.LABEL, Role.GPU_LABEL) or is_step_operator(kind.name):
                 labels.append(index)
-        if not work:
+        if not work and options.needs_gpu_work:
             raise no_gpu_work(file, self.categories, [*self.process_names.values(), *self.thread_names.values()])
 
         recording = Recording(operators=self.operators, work=self._rows_of(work), launches=self._rows_of(launches))

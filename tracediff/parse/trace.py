@@ -27,6 +27,8 @@ class ReadOptions:
     allow_partial: bool = False
     gpu_track: str | None = None
     """A category, process name or thread name whose events are the kernels."""
+    needs_gpu_work: bool = True
+    """False for a trace of graph capture, in which kernels are launched and do not run."""
 
 
 class Dispatch(NamedTuple):
