@@ -20,6 +20,8 @@ class Kernel(NamedTuple):
     op: tuple[str, list[list[int]]] | None = None
     """The launching operator and its input dimensions, recorded for eager launches."""
     category: str = "kernel"
+    lost: bool = False
+    """It is launched and takes its time, but the profiler has no record of it."""
 
 
 class Work(NamedTuple):
@@ -78,7 +80,8 @@ class Builder:
                     self.operators.append(Span(kernel.op[0], self.host_us, 0.04, thread, dims=kernel.op[1]))
                 self._launch("hipLaunchKernel" if kernel.category == "kernel" else "hipMemcpyAsync", thread)
             start_us = max(ends_us[MAIN_STREAM], ends_us.get(kernel.stream, 0)) + kernel.gap_us
-            self.work.append(Work(kernel, start_us, len(self.launches)))
+            if not kernel.lost:
+                self.work.append(Work(kernel, start_us, len(self.launches)))
             ends_us[kernel.stream] = start_us + kernel.us
         self.host_us += 0.1
         for depth, text in enumerate([label] if isinstance(label, str) else label or []):

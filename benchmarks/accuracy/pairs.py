@@ -98,8 +98,6 @@ def _run(
             builder.step(workloads.label(real.phase, step, number), plan, graph=real.graph, idle_us=idle_us)
             if plant.keeps_starts and amount is not None:
                 builder.now_us = builder.work[-1].start_us + kernels[-1].us + idle_us
-    for builder in builders:
-        builder.work = [work for work in builder.work if work.kernel.category != "lost"]
     return builders
 
 
@@ -116,5 +114,5 @@ def _with_mishap(kernels: Kernels, mishap: str) -> Kernels:
     if mishap == "start-up":
         return [k._replace(us=1.3 * k.us, gap_us=k.gap_us + 2 * k.us * (k.stream == MAIN_STREAM)) for k in kernels]
     if mishap == "damage":
-        return [k._replace(category="lost") if index < len(kernels) / 2 else k for index, k in enumerate(kernels)]
+        return [k._replace(lost=index < len(kernels) / 2 or k.lost) for index, k in enumerate(kernels)]
     return kernels

@@ -217,9 +217,7 @@ def slow_rank(kernels: Kernels, chance: random.Random) -> Plant | None:
 def lost_kernels(kernels: Kernels, chance: random.Random) -> Plant | None:
     """The profiler drops one call in eight, or most of them."""
     lost = set(chance.sample(range(1, len(kernels)), int(len(kernels) * chance.choice([0.125, 0.85]))))
-    return Plant(
-        _each(lambda _, index: index in lost, lambda k, _: [k._replace(category="lost")]), verdict="inconclusive"
-    )
+    return Plant(_each(lambda _, index: index in lost, lambda k, _: [k._replace(lost=True)]), verdict="inconclusive")
 
 
 def nothing(kernels: Kernels, chance: random.Random) -> Plant | None:

@@ -12,7 +12,7 @@ import tracediff
 from sample_traces.builder import MAIN_STREAM, Kernel
 from tracediff.aggregate.classes import load_rules
 from tracediff.aggregate.profile import PHASES, Profile
-from tracediff.parse.trace import Floats
+from tracediff.parse.trace import Bools, Floats
 
 # File, phase, and whether the step is a graph replay.
 STEPS = [
@@ -106,7 +106,7 @@ def measure_noise(corpus: Path, files: tuple[str, str]) -> Noise:
     share = weight / weight.sum()
     collective = np.array([class_of(name) == "communication" for name in names])
 
-    def pooled(variances: Floats, rows: Floats = ~collective) -> float:
+    def pooled(variances: Floats, rows: Bools = ~collective) -> float:
         """Such that, given to every kernel, it makes the step as noisy as it was."""
         return float(np.sqrt(max(np.average(variances[rows], weights=weight[rows] ** 2), 0))) if rows.any() else 0.0
 
@@ -126,8 +126,8 @@ def measure_noise(corpus: Path, files: tuple[str, str]) -> Noise:
 
 
 def pool_runs(measured: list[Noise]) -> list[Noise]:
-    """A pair is one sample of run-to-run noise, so that part is estimated from all of them, robustly."""
-    run, kernel_run = np.median([(noise.run, noise.kernel_run) for noise in measured], axis=0) / 0.6745
+    """A pair is one sample of run-to-run noise, so that part is the median over all of them."""
+    run, kernel_run = np.median([(noise.run, noise.kernel_run) for noise in measured], axis=0)
     return [noise._replace(run=float(run), kernel_run=float(kernel_run)) for noise in measured]
 
 

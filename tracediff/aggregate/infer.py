@@ -58,9 +58,23 @@ def _at_graphs(name: Ints, launch: Ints, from_graph: Bools, is_attention: Bools,
         lead = min(_repeated_before(name, firsts), int(firsts[1] - firsts[0] - sizes[0]))
     previous_end = np.array([a for a, _ in stretches[:-1]])
     cuts = np.maximum(firsts - lead, previous_end).tolist()
+    opening = name[cuts[-1] : firsts[-1]]
     for a, b in eager:
-        cuts += [a, *(a + cut for cut in _at_repeats(name[a : b - lead], is_copy, layered=True)[1:])]
+        passes = name[a : b - lead]
+        inner = _at_repeats(passes, is_copy, layered=True) or _at_opening(passes, opening, is_attention, is_copy)
+        cuts += [a, *(a + cut for cut in inner[1:])]
     return sorted(cuts)
+
+
+def _at_opening(name: Ints, opening: Ints, is_attention: Bools, is_copy: Bools) -> list[int]:
+    """Eager passes of unlike sizes do not repeat, but they are prepared as a graph is. Each must hold attention."""
+    once = np.bincount(opening, minlength=len(is_copy)) == 1
+    for anchor in opening[(once & ~is_copy)[opening]].tolist():
+        at = np.flatnonzero(name == anchor)
+        if len(at) > 1 and np.add.reduceat(is_attention[name], at).min() >= MIN_LAYERS:
+            starts: list[int] = (at - _repeated_before(name, at)).tolist()
+            return starts
+    return []
 
 
 def _at_repeats(name: Ints, is_copy: Bools, layered: bool = False) -> list[int]:

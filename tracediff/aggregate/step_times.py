@@ -28,7 +28,10 @@ def measure_steps(timeline: Timeline, placement: Placement, step: Ints, busy_ns:
     own_end_ns = -min_by(step, -end_ns, count)
     has_work = start_ns <= own_end_ns
     if len(timeline.streams) > 1 and meanings[0].phase != "all":
-        main = work.stream == 0
+        # Which stream is the busiest may differ between two runs, so any that makes many of the calls counts.
+        calls = np.bincount(work.stream)
+        calls[0] = len(work)
+        main = (calls > MAIN_STREAM_SHARE * len(work))[work.stream]
         on_main = total_by(step[main], work.duration_ns[main], count) > MAIN_STREAM_SHARE * busy_ns
         on_main_ns = np.minimum(min_by(step[main], work.start_ns[main], count), own_end_ns - busy_ns)
         start_ns = np.where(on_main, on_main_ns, start_ns)

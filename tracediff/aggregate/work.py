@@ -13,6 +13,8 @@ from tracediff.aggregate.profile import Columns
 from tracediff.parse.trace import Bools, Ints, Trace
 
 ABSURD_TIMES_MEDIAN = 10
+ABSURD_TIMES_ROOM = 5
+"""One name can serve sizes far apart, so a call must also be this much longer than the time until the next starts."""
 CLOCK_SKEW_NS = 10**9
 
 
@@ -122,6 +124,7 @@ def _clip_absurd_durations(timeline: Timeline) -> None:
     )
     end_ns = start_ns + duration_ns
     rows = np.flatnonzero((end_ns[:-1] > end_ns[1:]) & (stream[:-1] == stream[1:]))
+    rows = rows[duration_ns[rows] > ABSURD_TIMES_ROOM * (start_ns[rows + 1] - start_ns[rows])]
     if len(rows):
         rows = rows[
             duration_ns[rows] > ABSURD_TIMES_MEDIAN * min_by(name, duration_ns, len(timeline.names))[name[rows]]

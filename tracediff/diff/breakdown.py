@@ -87,12 +87,18 @@ def by_rank(runs: tuple[Run, Run], weights: tuple[Floats, Floats]) -> list[RankR
     ]
 
 
-def slow_rank(rows: list[RankRow], delta_us: float) -> int | None:
-    """The rank that the others newly wait for: theirs grew by much of the change, and its own did not."""
-    waiting = dict.fromkeys((row.rank for row in rows), 0.0)
-    waiting |= {row.rank: row.delta_us for row in rows if row.kernel_class == "waiting"}
-    if len(waiting) < 2 or delta_us <= 0:
+def slow_rank(rows: list[RankRow], change_us: float, uniform: bool = False) -> int | None:
+    """The rank that the others newly wait for or, where nobody waits, the one whose kernels alone slowed."""
+    ranks = sorted({row.rank for row in rows})
+    if len(ranks) < 2 or change_us <= 0:
         return None
-    slowest = min(waiting, key=waiting.__getitem__)
-    others_us = (sum(waiting.values()) - waiting[slowest]) / (len(waiting) - 1)
-    return slowest if others_us > 0.25 * delta_us and others_us - waiting[slowest] > 0.4 * delta_us else None
+    slot = {rank: index for index, rank in enumerate(ranks)}
+    waiting_us, working_us = np.zeros((2, len(ranks)))
+    for row in rows:
+        (waiting_us if row.kernel_class == "waiting" else working_us)[slot[row.rank]] += row.delta_us
+    others_us = (waiting_us.sum() - waiting_us.min()) / (len(ranks) - 1)
+    # Where all ranks slow alike, the waiting that there always was grows with the rest.
+    if not uniform and others_us > 0.25 * change_us and others_us - waiting_us.min() > 0.4 * change_us:
+        return ranks[waiting_us.argmin()]
+    second_us, most_us = np.sort(working_us)[-2:]
+    return ranks[working_us.argmax()] if most_us > max(change_us, 4 * abs(second_us)) else None

@@ -55,7 +55,7 @@ def _peers(steps: RunSteps) -> Ints:
 
 def _damaged(steps: RunSteps) -> Bools:
     """Launches without kernels, or a graph or a step with fewer kernels than its peers."""
-    lost = ratio(steps.lost_launches, steps.launches)
+    lost = ratio(steps.lost_launches, steps.lost_launches + steps.calls)
     usual = median(lost)
     damaged: Bools = (lost > (1.5 * usual if usual < 0.05 else lost.min() + 0.05)) | (steps.calls == 0)
     peers = _peers(steps)
@@ -86,10 +86,12 @@ def _outlying(steps: RunSteps, time_us: Floats, least: float) -> Bools:
     # A spread from few steps is itself uncertain.
     limit = (5 + 20 / len(steps)) * 1.4826 * median(np.abs(off[many]))
     outlying: Bools = many & (np.abs(off) > max(limit, np.log(least)))
-    outlying |= (count == 2) & (2 * off > np.log(MIN_OUTLIER_WITHOUT_PEERS)) & (steps.number == 0)
+    from_peer = 2 * off
+    outlying |= (count == 2) & (from_peer > np.log(MIN_OUTLIER_WITHOUT_PEERS)) & (steps.number == 0)
     if len(steps) >= 4 and not many.all() and not np.isnan(steps.tokens).any():
         off = _off_trend(np.log(steps.tokens), log_time)
-        outlying |= ~many & (off > max(5 * 1.4826 * median(np.abs(off)), np.log(MIN_OUTLIER_WITHOUT_PEERS)))
+        alone = (count == 1) | ((count == 2) & (from_peer > np.log(MIN_OUTLIER_OF_FEW)))
+        outlying |= alone & (off > max(5 * 1.4826 * median(np.abs(off)), np.log(MIN_OUTLIER_WITHOUT_PEERS)))
     return outlying
 
 

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tracediff.aggregate.arrays import median
 from tracediff.aggregate.classes import Rules
 from tracediff.aggregate.profile import COMPARED_PHASES, PHASES, Profile
 from tracediff.diff.catalog import Catalog
 from tracediff.diff.detail import PhaseDetail
-from tracediff.diff.lost import SIDES
 from tracediff.diff.phase import compare_phase
 from tracediff.diff.remarks import steps_of
-from tracediff.diff.result import Comparison, Side, overall
+from tracediff.diff.result import SIDES, Comparison, Side, overall
 from tracediff.diff.run import Run, merge_runs
 
 Runs = Sequence[Sequence[Profile]]
@@ -66,13 +66,17 @@ def compare_runs(
             f"{comparison.doubt[0].upper()}{comparison.doubt[1:]}. That would look like a speed-up; record again.",
         )
     elif comparison.verdict == "inconclusive":
-        comparison.doubt = (
-            "the runs have no steps of like size" if comparison.phases else "the runs have no phase in common"
-        )
+        comparison.doubt = _why_not_judged([phase.phase for phase in comparison.phases])
     comparison.notes = list(
         dict.fromkeys([*notes, *comparison.workload, *how, *phase_notes, *_caveats(comparison, runs), *run_notes])
     )
     return comparison, details
+
+
+def _why_not_judged(phases: list[str]) -> str:
+    if phases == ["all"]:
+        return "the captures hold different amounts of work"
+    return "the runs have no steps of like size" if phases else "the runs have no phase in common"
 
 
 def describe_side(run: Run) -> Side:
@@ -106,13 +110,21 @@ def _on_common_ground(base: Run, current: Run) -> tuple[tuple[Run, Run], list[st
     if phases[0] & phases[1] or not any(vague):
         notes = ["No steps were found, so whole traces are compared."] * ("all" in phases[0] & phases[1])
         return (base, current), notes
-    if "all" in phases[0] | phases[1]:
+    if "all" in phases[0] | phases[1] and not _is_one_step(
+        *((current, base) if "all" in phases[1] else (base, current))
+    ):
         side = SIDES["all" in phases[1]]
         return (base.as_phase("all"), current.as_phase("all")), [
             f"No steps were found in the {side} run, so whole traces are compared."
         ]
     note = "The phases of one run are not known, so steps are compared whatever their phase and size."
     return (base.as_phase("step"), current.as_phase("step")), [note]
+
+
+def _is_one_step(stepless: Run, other: Run) -> bool:
+    """Nothing repeats in a capture of a single step, but it makes about as many calls as a step of the other run."""
+    calls = [median(run.in_phase(*COMPARED_PHASES).steps.calls) for run in (stepless, other)]
+    return abs(calls[0] - calls[1]) < 0.2 * max(calls)
 
 
 def _differences(base: Side, current: Side) -> list[str]:
@@ -157,10 +169,13 @@ def _run_notes(comparison: Comparison, runs: tuple[Run, Run]) -> list[str]:
         if any(counts := [side.steps.get(phase, 0) for side in sides])
     ]
     if any(side.unattributed_calls for side in sides):
-        a, b = (f"{side.unattributed_calls:,} calls ({side.unattributed_us / 1000:,.2f} ms)" for side in sides)
-        notes.append(
-            f"Unattributed GPU work, from before the first step and not counted in it: {a} in base, {b} in current."
+        amounts = ", ".join(
+            f"{side.unattributed_calls:,} call{'s' * (side.unattributed_calls > 1)} "
+            f"({side.unattributed_us / 1000:,.2f} ms) in {name}"
+            for name, side in zip(SIDES, sides, strict=True)
+            if side.unattributed_calls
         )
+        notes.append(f"Unattributed GPU work, from before the first step and not counted in it: {amounts}.")
     return notes + [f"In {side}: {note}" for side, run in zip(SIDES, runs, strict=True) for note in reading_notes(run)]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from tracediff.diff.run import Run
 from tracediff.diff.typical import TypicalStep
 
 MAX_LAUNCHES = 4
+STILL = 4
+"""A place stood still if the others moved this many times as much."""
 
 
 def describe_rows(table: KernelTable, rows: dict[int, KernelRow], typical: tuple[TypicalStep, TypicalStep]) -> None:
@@ -43,19 +45,17 @@ def describe_rows(table: KernelTable, rows: dict[int, KernelRow], typical: tuple
         shown = [site for sites_here in slowed.values() for site in sites_here] or [*own[1], *own[0]]
         row.shape = _shape_text([shape for side in sides for site in shown for shape in side.shapes(site)])
         if abs(row.impact_us - row.delta_us) > max(row.interval_us, 0.2 * abs(row.delta_us)):
-            row.evidence.append(_why_impact_differs(row, len(table.runs[1].ranks)))
+            hidden_us = float(table.current.hidden_us[number] - table.base.hidden_us[number])
+            row.evidence.append(_why_impact_differs(row, hidden_us))
 
 
-def _why_impact_differs(row: KernelRow, ranks: int) -> str:
-    if abs(row.waiting_delta_us) > abs(row.impact_us - row.delta_us) / 2:
+def _why_impact_differs(row: KernelRow, hidden_delta_us: float) -> str:
+    difference_us = row.impact_us - row.delta_us
+    if abs(row.waiting_delta_us) > abs(difference_us) / 2:
         return "waits for another rank"
-    if ranks > 1 and row.impact_us * row.delta_us > 0 and abs(row.impact_us) > abs(row.delta_us):
-        return "other ranks wait for it"
-    return (
-        "more of it is hidden under another stream"
-        if row.impact_us < row.delta_us
-        else "less of it is hidden under another stream"
-    )
+    if abs(hidden_delta_us) > abs(difference_us) / 2:
+        return f"{'more' if hidden_delta_us > 0 else 'less'} of it is hidden under another stream"
+    return "other ranks wait for it" + " less" * (difference_us < 0)
 
 
 def _kernels(table: KernelTable, side: int, sites: list[int]) -> Counter[int]:
@@ -72,21 +72,41 @@ def _listed(kernels: list[int], catalog: Catalog) -> str:
 
 
 def _where_it_changed(table: KernelTable, sites: tuple[list[int], list[int]], row: KernelRow) -> dict[Place, list[int]]:
-    """The places that changed and their sites, most changed first. Empty unless other places stood still."""
+    """The places that changed and their sites, most changed first. Empty unless other places stood still.
+
+    A place is told by both its neighbours, or by one where that names fewer.
+    """
+    views: list[Callable[[Place], Place]] = [
+        lambda place: place,
+        lambda place: (place[0], NO_NAME),
+        lambda place: (NO_NAME, place[1]),
+    ]
+    found = [places for view in views if (places := _changed_places(table, sites, row, view))]
+    return min(found, key=len, default={})
+
+
+def _changed_places(
+    table: KernelTable, sites: tuple[list[int], list[int]], row: KernelRow, view: Callable[[Place], Place]
+) -> dict[Place, list[int]]:
     times: dict[Place, list[float]] = defaultdict(lambda: [0.0, 0.0])
     members: dict[Place, list[int]] = defaultdict(list)
     for side in (0, 1):
         for site in sites[side]:
-            place = table.pairing.places[side][site]
+            place = view(table.pairing.places[side][site])
             times[place][side] += table.by_site[side].time_us[site]
             members[place].append(site)
     if not row.delta_us or any(min(pair) <= 0 and max(pair) > 0.05 * row.base_us for pair in times.values()):
         return {}  # its neighbours changed too, so places cannot be followed
     part = {place: (b - a) / row.delta_us for place, (a, b) in times.items()}
     changed = [place for place in part if part[place] > max(0.15, 0.75 * times[place][0] / row.base_us)]
-    rest = 1 - sum(times[place][0] for place in changed) / row.base_us
-    if not changed or rest < 0.1 or abs(1 - sum(map(part.__getitem__, changed))) > rest / 4:
+    own, of_change = sum(times[place][0] for place in changed) / row.base_us, sum(part[place] for place in changed)
+    if not 0 < own < 0.9 or abs(1 - of_change) / (1 - own) > of_change / own / STILL:
         return {}
+    # A place that stood still inside a wider one shows that one neighbour is too coarse.
+    for site in {site for place in changed for site in members[place]}:
+        a, b = (figures.time_us[site] for figures in table.by_site)
+        if min(a, b) > 0.1 * row.base_us and (b - a) / a / (row.delta_us / row.base_us) < of_change / own / STILL:
+            return {}
     return {place: members[place] for place in sorted(changed, key=lambda place: -part[place])}
 
 

@@ -11,7 +11,7 @@ from tracediff.aggregate.arrays import factorize, ratio, sum_by
 from tracediff.aggregate.profile import Columns
 from tracediff.diff.catalog import Catalog
 from tracediff.diff.matching import Match
-from tracediff.diff.noise import over_calls, over_steps
+from tracediff.diff.noise import StepCalls, over_calls, over_steps
 from tracediff.diff.pairing import Pairing, Row, Usage, pair_kernels
 from tracediff.diff.result import Change, KernelRow
 from tracediff.diff.run import Run
@@ -32,6 +32,7 @@ class Figures(Columns):
     impact_us: Floats
     overlap_us: Floats
     waiting_us: Floats
+    hidden_us: Floats
 
     def summed(self, group: Ints, size: int) -> Figures:
         return Figures(*(sum_by(group, column, size) for column in vars(self).values()))
@@ -76,27 +77,32 @@ class KernelTable:
     def early_start_us(self, typical: tuple[TypicalStep, TypicalStep]) -> Floats:
         """The part of each row's impact that is only starting earlier and waiting for its predecessor (PDL)."""
         overlap_us = self.current.overlap_us - self.base.overlap_us
-        early_us: Floats = overlap_us.clip(np.minimum(self.impact_us, 0), np.maximum(self.impact_us, 0))
-        if not early_us.any():
-            return early_us
+        if not overlap_us.any():
+            return overlap_us
+        start_to_start, end_to_end, gaps_us = [], [], []
+        for run, figures, row_of, step in zip(self.runs, self.by_site, self.pairing.row_of, typical, strict=True):
+            before_us, after_us = _mean_gaps_us(run, int(step.profile.steps.phase[step.step]), self.catalog)
+            call_us = ratio(figures.time_us, figures.calls)
+            start_to_start.append(call_us + after_us)
+            end_to_end.append(call_us + before_us)
+            gaps_us.append(sum_by(row_of, figures.calls * before_us, self.size))
         # Overlap grows as well when kernels end later. Then starts keep their distances, and ends do not.
-        start_to_start, end_to_end = np.zeros((2, 2, len(self.catalog.site_name)))
-        for side, (figures, (profile, _, step, _)) in enumerate(zip(self.by_site, typical, strict=True)):
-            own = profile.sites.phase == profile.steps.phase[step]
-            site = self.catalog.sites_of(profile)[own]
-            call_us = ratio(figures.time_us, figures.calls)[site]
-            start_to_start[side, site] = call_us + profile.sites.gap_after_ns[own] / 1000
-            end_to_end[side, site] = call_us + profile.sites.gap_before_ns[own] / 1000
         calls = np.minimum(self.by_site[0].calls, self.by_site[1].calls).clip(0)
         starts_moved, ends_moved = (calls @ np.abs(own[1] - own[0]) for own in (start_to_start, end_to_end))
-        return early_us if starts_moved >= ends_moved / 2 else np.zeros(self.size)
+        if starts_moved < ends_moved / 2:
+            return np.zeros(self.size)
+        # A kernel that now overlaps its predecessor has taken in the gap between them too.
+        earlier_us = gaps_us[0] - gaps_us[1]
+        took_gap = (np.abs(overlap_us) > 0.1 * np.abs(self.impact_us)) & (earlier_us * overlap_us > overlap_us**2)
+        early_us: Floats = np.where(took_gap, earlier_us, overlap_us)
+        return early_us.clip(np.minimum(self.impact_us, 0), np.maximum(self.impact_us, 0))
 
     def intervals(self, typical: tuple[TypicalStep, TypicalStep]) -> Intervals:
         own = self._over_steps([run.cells.time_us - run.cells.waiting_us for run in self.runs])
         if own is None:
             a, b = (
-                (row_of[self.catalog.sites_of(step.profile)[step.calls.site]], step.calls.duration_ns / 1000)
-                for row_of, step in zip(self.pairing.row_of, typical, strict=True)
+                StepCalls(row_of[self.catalog.sites_of(profile)[calls.site]], calls.site, calls.duration_ns / 1000)
+                for row_of, (profile, _, _, calls) in zip(self.pairing.row_of, typical, strict=True)
             )
             own = over_calls(a, b, self.size)
             shown = ratio(self.base.impact_us + self.current.impact_us, self.base.time_us + self.current.time_us)
@@ -131,6 +137,18 @@ class KernelTable:
         mine = (self.pairing.row_of[side] == row)[run.cells.site] & self.match[:2][side].used[run.cells.step]
         steps, step = factorize(run.cells.step[mine])
         return ratio(*(sum_by(step, column[mine], len(steps)) for column in (run.cells.time_us, run.cells.calls)))
+
+
+def _mean_gaps_us(run: Run, phase: int, catalog: Catalog) -> tuple[Floats, Floats]:
+    """The gap before and after a call at each site, over all ranks."""
+    count, before_ns, after_ns = np.zeros((3, len(catalog.site_name)))
+    for profile in run.profiles:
+        own = profile.sites.phase == phase
+        site = catalog.sites_of(profile)[own]
+        count[site] += 1
+        before_ns[site] += profile.sites.gap_before_ns[own]
+        after_ns[site] += profile.sites.gap_after_ns[own]
+    return ratio(before_ns, 1000 * count), ratio(after_ns, 1000 * count)
 
 
 def judge_rows(table: KernelTable, intervals: Intervals, early_us: Floats, threshold_us: float) -> dict[int, KernelRow]:

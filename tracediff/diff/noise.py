@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tracediff.aggregate.arrays import factorize, ratio, sum_by
@@ -9,6 +11,15 @@ from tracediff.diff.matching import Match, Weighing
 from tracediff.parse.trace import Floats, Ints
 
 MAX_AUTOCORRELATION = 0.9
+MIN_CALLS = 4
+
+
+class StepCalls(NamedTuple):
+    """The calls of one step, in order."""
+
+    row: Ints
+    site: Ints
+    us: Floats
 
 
 def over_steps(match: Match, base: Floats, current: Floats, runs: tuple[Ints, Ints]) -> Floats | None:
@@ -31,8 +42,8 @@ def over_steps(match: Match, base: Floats, current: Floats, runs: tuple[Ints, In
     between = _between_runs([weighing for weighing, _ in sides], residuals, runs)
     if within is None or between is None:
         return between if within is None else within
-    between[within > between] = within[within > between]
-    return between
+    wider: Floats = np.maximum(within, between)
+    return wider
 
 
 def _variance_of_mean(weighing: Weighing, residuals: Floats) -> Floats:
@@ -42,7 +53,8 @@ def _variance_of_mean(weighing: Weighing, residuals: Floats) -> Floats:
         0, MAX_AUTOCORRELATION
     )
     variance: Floats = weighing.weight[weighing.used] ** 2 @ residuals**2 * steps / weighing.freedom
-    return variance * ((1 + lag) / (1 - lag)).clip(max=max(steps / 3, 1))
+    variance *= ((1 + lag) / (1 - lag)).clip(max=max(steps / 3, 1))
+    return variance
 
 
 def _between_pairs(match: Match, base: Floats, current: Floats, strata: int) -> Floats:
@@ -71,24 +83,35 @@ def _between_runs(weighings: list[Weighing], residuals: list[Floats], runs: tupl
     return interval
 
 
-def over_calls(base: tuple[Ints, Floats], current: tuple[Ints, Floats], rows: int) -> Floats:
-    """Half-widths for each row, from one step a side: the row and duration of each call, in order.
+def over_calls(base: StepCalls, current: StepCalls, rows: int) -> Floats:
+    """Half-widths for each row, from one step a side.
 
-    Layers differ for good reasons, so where both sides made equally many calls, call is set against call.
+    Layers differ for good reasons, so where both sides made equally many calls, call is set against call. Elsewhere
+    a call is set against the others at its site.
     """
-    counts = [np.bincount(row, minlength=rows) for row, _ in (base, current)]
-    totals = [sum_by(row, us, rows) for row, us in (base, current)]
+    sides = (base, current)
+    counts = [np.bincount(side.row, minlength=rows) for side in sides]
+    totals = [sum_by(side.row, side.us, rows) for side in sides]
     paired = counts[0] == counts[1]
-    squares = np.zeros(rows)
+    squares, sizes = np.zeros((2, rows))
     in_order = []
-    for (row, us), count, total in zip((base, current), counts, totals, strict=True):
-        squares += ~paired * sum_by(row, (us - ratio(total, count)[row]) ** 2, rows) * ratio(count, count - 1)
+    for row, site, us in sides:
+        peers = np.bincount(site)[site]
+        off = us - sum_by(site, us, 0)[site] / peers
+        squares += ~paired * sum_by(row, off**2 * ratio(peers, peers - 1), rows)
+        sizes += sum_by(row, us**2, rows)
         order = np.argsort(row, kind="stable")
         in_order.append(us[order][paired[row[order]]])
     row = np.repeat(np.arange(rows), counts[0] * paired)
     a, b = in_order
     off = b - a - (a + b) * ratio(totals[1] - totals[0], totals[0] + totals[1])[row]
     squares += sum_by(row, off**2, rows) * ratio(counts[0], counts[0] - 1)
+    # A few calls cannot show their own spread. They are taken to be as steady as the steadier kernels beside them.
+    few = np.maximum(*counts) < MIN_CALLS
+    known = paired & ~few & (totals[0] > 0.01 * totals[0].sum())
+    usual = np.sort(ratio(squares, sizes)[known])
+    if len(usual) >= 3:
+        squares = np.maximum(squares, few * sizes * usual[len(usual) // 4])
     return 1.96 * np.sqrt(squares)
 
 

@@ -25,6 +25,8 @@ LOST_TRAIL = -2
 
 Place = tuple[int, int]
 """The nearest unchanged kernels before and after."""
+Leads = tuple[int, int]
+"""The costliest kernel lost and the costliest gained."""
 
 
 class Usage(NamedTuple):
@@ -55,6 +57,10 @@ class _Link(NamedTuple):
     units: list[_Unit]
     evidence: set[str]
 
+    def calls(self, name: int, side: int) -> float:
+        """How many calls of a kernel base lost, or current gained."""
+        return sum(abs(u.gained_calls) for u in self.units if u.name == name and (u.gained_calls > 0) == side)
+
 
 class Row(NamedTuple):
     lost: list[int]
@@ -76,7 +82,9 @@ def pair_kernels(catalog: Catalog, base: Usage, current: Usage) -> Pairing:
     gain = calls[1] - calls[0]
     renumbered = _renumbered(catalog, calls[0] > 0, calls[1] > 0)
     moved = renumbered | (np.abs(gain) > np.minimum(0.5, 0.1 * np.maximum(*calls)))
-    by_shape = all((catalog.site_weights[side.calls != 0] != NO_NAME).any() for side in sides)
+    # A shape is common ground only where both sides know it, as a name may give it on one side alone.
+    shapes = [set(catalog.site_weights[(side.calls != 0) & moved[catalog.site_name]].tolist()) for side in sides]
+    shared_shapes = shapes[0] & shapes[1] - {NO_NAME}
 
     spots: dict[Hashable, dict[Hashable, _Unit]] = defaultdict(dict)
     places: tuple[dict[int, Place], dict[int, Place]] = ({}, {})
@@ -85,7 +93,7 @@ def pair_kernels(catalog: Catalog, base: Usage, current: Usage) -> Pairing:
             places[index][site] = place
             name, weights = int(catalog.site_name[site]), int(catalog.site_weights[site])
             if moved[name]:
-                spot = spots[weights if by_shape and weights != NO_NAME else place]
+                spot = spots[weights if weights in shared_shapes else place]
                 key = name, index if renumbered[name] else None
                 if key not in spot:
                     spot[key] = _Unit(name, catalog.kinds[name].kernel_class, family(catalog.names[name]), hops)
@@ -110,7 +118,8 @@ def pair_kernels(catalog: Catalog, base: Usage, current: Usage) -> Pairing:
         links += found
         spare += [unit for unit in units if unit not in linked]
     links = _merged(links)
-    links = _merged(links + _link_anywhere(spare, links, catalog))
+    links = _merged(links + _link_anywhere(spare, links, catalog), uneven_too=True)
+    _add_neighbours(links, catalog, sides, gain * moved)
     return Pairing(*_rows(links, catalog), places)
 
 
@@ -158,7 +167,8 @@ def _kinship(a: _Unit, b: _Unit) -> int:
         return 2 + equal
     in_layers = abs(a.gained_calls) > 1.5  # a place that recurs is no coincidence
     related = classes == {"gemm", "moe"} or "other" in classes or (classes & GENERIC and not classes & HEAVY)
-    return int(bool(equal and in_layers and related))
+    like_time = "other" in classes and max(a.time_us, b.time_us) < 3 * min(a.time_us, b.time_us)
+    return int(bool(equal and related and (in_layers or like_time)))
 
 
 def _link_in_place(units: list[_Unit], sameness: str) -> list[_Link]:
@@ -246,12 +256,48 @@ def _link_anywhere(spare: list[_Unit], links: list[_Link], catalog: Catalog) -> 
     return found
 
 
-def _merged(links: list[_Link]) -> list[_Link]:
-    """Links between the same two leading kernels are one row, wherever they lie."""
-    merged: dict[tuple[int, int], _Link] = {}
-    for link in links:
-        lost, gained = _costliest(link.units)
-        into = merged.setdefault((lost[0], gained[0]), _Link([], set()))
+def _add_neighbours(links: list[_Link], catalog: Catalog, sides: tuple[Usage, Usage], gain: Floats) -> None:
+    """A light kernel that lost (or gained) its calls right beside a replaced one was fused with it (or split off)."""
+    for index, side in enumerate(sides):
+        sign = 2 * index - 1
+        taken = {site for link in links for unit in link.units for site in unit.sites[index]}
+        beside: dict[int, dict[tuple[int, int], list[int]]] = defaultdict(lambda: defaultdict(list))
+        for site in np.flatnonzero((side.calls > 0) & (sign * gain[catalog.site_name] > 0)).tolist():
+            for way, neighbour in enumerate((catalog.site_before, catalog.site_after)):
+                beside[int(neighbour[site])][int(catalog.site_name[site]), way].append(site)
+        for link in links:
+            lead = _costliest(link.units)[index][0]
+            for (name, _), sites in beside[lead].items():
+                calls, kernel_class = float(side.calls[sites].sum()), catalog.kinds[name].kernel_class
+                whole = _equal_calls(calls, gain[name]) and _equal_calls(calls, link.calls(lead, index)) and calls > 1.5
+                if whole and kernel_class not in HEAVY and taken.isdisjoint(sites):
+                    unit = _Unit(name, kernel_class, family(catalog.names[name]), 0)
+                    unit.sites[index].extend(sites)
+                    unit.gained_calls, unit.gained_us = sign * calls, sign * float(side.time_us[sites].sum())
+                    link.units.append(unit)
+                    taken.update(sites)
+
+
+def _merged(links: list[_Link], uneven_too: bool = False) -> list[_Link]:
+    """Links between the same two leading kernels are one row, wherever they lie.
+
+    Links whose calls do not add up may be parts of one split or fusion, so one kernel in common is enough for them.
+    """
+    keys = [(lost[0], gained[0]) for lost, gained in (_costliest(link.units) for link in links)]
+    parent: dict[Leads, Leads] = {}
+
+    def root(key: Leads) -> Leads:
+        while key in parent:
+            key = parent[key]
+        return key
+
+    for link, (lost, gained) in zip(links if uneven_too else [], keys, strict=False):
+        if "same shape" not in link.evidence and not _equal_calls(link.calls(lost, 0), link.calls(gained, 1), 0.1):
+            first, *others = sorted(set(map(root, [(lost, gained), (lost, NO_NAME), (NO_NAME, gained)])))
+            parent |= dict.fromkeys(others, first)
+    merged: dict[Leads, _Link] = {}
+    for link, key in zip(links, keys, strict=True):
+        into = merged.setdefault(root(key), _Link([], set()))
         into.units.extend(link.units)
         into.evidence.update(link.evidence)
     return [merged[key] for key in sorted(merged)]

@@ -53,8 +53,8 @@ def compare_phase(
     phase = _budget(name, every, runs, weighing)
     phase.size = describe(sizing.unit, sizing.base.take(weighing.base.used), sizing.current.take(weighing.current.used))
     phase.ranks = breakdown.by_rank(runs, weights)
-    late = breakdown.slow_rank(phase.ranks, phase.delta_us)
-    typical = typical_pair(runs, weights, late)
+    growth_us = max(phase.delta_us, phase.impact_us)
+    typical = typical_pair(runs, weights, breakdown.slow_rank(phase.ranks, growth_us))
     # The mean of both sides, so that swapping them only changes the sign.
     threshold_us = threshold * ((phase.base_us + phase.current_us) / 2 + rest_of_cycle_us)
     early_us, intervals = table.early_start_us(typical), table.intervals(typical)
@@ -66,16 +66,19 @@ def compare_phase(
     change_us = phase.delta_us if phase.judged_by == "step time" else phase.impact_us - float(early_us.sum())
     cause = None
     if phase.verdict != "unchanged":
-        phase.uniform_percent = uniform_percent(phase.kernels, change_us)
-        phase.slow_rank = late if phase.verdict == "regression" else None
-        cause = cause_of(phase, change_us)
-    lost = lost_kernels(phase, runs, weighing, left_out) if matched else None
+        phase.uniform_percent = uniform_percent(phase, change_us)
+        if phase.verdict == "regression":
+            phase.slow_rank = breakdown.slow_rank(phase.ranks, growth_us, phase.uniform_percent is not None)
+        cause = cause_of(phase, change_us, float(early_us.sum()))
+    # Eager passes that were inferred may have been cut in the wrong places.
+    miscut = smooth and phase.inferred and unequal_work(phase)
+    lost = lost_kernels(phase, runs, weighing, left_out, threshold_us) if matched and not miscut else None
     doubt = None
     if not matched:
         doubt = remarks.no_common_size(name, every, sizing)
     elif name == "all" and unequal_work(phase) and not lost:
         doubt = remarks.UNEQUAL_WORK
-    elif smooth and not sizing.unit and over_calls and cause in ("uniform", "host"):
+    elif miscut or (smooth and not sizing.unit and over_calls and cause in ("uniform", "host")):
         doubt = remarks.unknown_lengths(name)
     _conclude(phase, change_us, early_us[list(rows)], decided=not (lost or doubt))
     phase.cause = cause if phase.verdict == "regression" else None

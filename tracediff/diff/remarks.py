@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tracediff.diff.cleaning import LeftOut
-from tracediff.diff.lost import SIDES
-from tracediff.diff.result import Phase
+from tracediff.diff.result import SIDES, Phase
 from tracediff.diff.run import Run
 from tracediff.diff.sizes import Sizing, describe
 
@@ -80,7 +79,12 @@ def reading(phase: Phase, sizing: Sizing, over_calls: bool, early_us: float, thr
     notes, steps = [], steps_of(phase.phase)
     if over_calls:
         noise = "noise is estimated from single calls" if phase.interval_us else "there is no interval"
-        notes.append(f"Too few {steps} to measure their spread: {noise}, and the verdict follows the threshold.")
+        lack = (
+            "Without steps there is no spread to measure"
+            if phase.phase == "all"
+            else f"Too few {steps} to measure their spread"
+        )
+        notes.append(f"{lack}: {noise}, and the verdict follows the threshold.")
     if abs(early_us) > threshold_us:
         notes.append(
             f"In {steps}, kernels start {'earlier' if early_us > 0 else 'later'} while their predecessors run (PDL). "

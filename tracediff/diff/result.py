@@ -10,6 +10,7 @@ Verdict = Literal["regression", "improvement", "unchanged", "inconclusive"]
 Cause = Literal["kernels", "host", "uniform", "communication"]
 Change = Literal["slower", "faster", "calls", "replaced", "added", "removed", "unchanged"]
 SCHEMA_VERSION = 1
+SIDES = ("base", "current")
 
 
 class Example(Struct, frozen=True):

@@ -57,6 +57,7 @@ class RunCells(Columns):
     impact_us: Floats
     overlap_us: Floats
     waiting_us: Floats
+    hidden_us: Floats
 
 
 @dataclass
@@ -144,6 +145,7 @@ def _merge_cells(group: Lockstep, catalog: Catalog, ranks: list[int]) -> tuple[R
             (own.time_ns - own.hidden_ns) / 1000,
             own.overlap_ns / 1000,
             waited_us,
+            own.hidden_ns / 1000,
         )
         part = RunCells(own.step - first, catalog.sites_of(profile)[own.site], own.calls.astype(float), *times_us)
         parts.append(part)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 import numpy as np
 
-from tracediff.diff.result import Cause, KernelRow, Phase, Verdict
+from tracediff.aggregate.arrays import ratio
+from tracediff.diff.result import Cause, Phase, Verdict
+from tracediff.parse.trace import Floats
 
-LIKE_FACTOR = 0.35
+LIKE_FACTOR = 0.5
 """Two slowdowns are alike within this share of each other."""
 MOST = 0.7
+OFF_THE_CLOCK = ("communication", "memory")
+"""Classes that follow a link or a bus more than the GPU's clock."""
 
 
 def beyond(delta_us: float, interval_us: float | None, threshold_us: float) -> Verdict:
@@ -20,43 +22,51 @@ def beyond(delta_us: float, interval_us: float | None, threshold_us: float) -> V
     return "regression" if delta_us > 0 else "improvement"
 
 
-def cause_of(phase: Phase, change_us: float) -> Cause:
+def cause_of(phase: Phase, change_us: float, early_us: float) -> Cause:
     """What moved most, in the direction of `change_us`."""
     communication_us = sum(row.impact_us for row in phase.kernels if row.kernel_class == "communication")
-    idle_us = phase.idle_delta_us if phase.judged_by == "step time" else 0.0
+    # What a slower kernel spends overlapping its successors is still its own doing.
+    idle_us = phase.idle_delta_us - min(max(phase.overlap_delta_us - early_us, 0), max(phase.idle_delta_us, 0))
+    idle_us = idle_us if phase.judged_by == "step time" else 0.0
     parts: dict[Cause, float] = {
         "kernels": change_us - idle_us - communication_us,
         "communication": communication_us,
         "host": idle_us,
     }
     cause = max(parts, key=lambda part: parts[part] * change_us)
-    return "uniform" if cause != "host" and phase.uniform_percent is not None and phase.slow_rank is None else cause
+    if phase.uniform_percent is None or phase.slow_rank is not None:
+        return cause
+    # A slower machine stretches the gaps along with the kernels.
+    return "uniform" if cause != "host" or phase.uniform_percent * phase.percent > MOST * phase.percent**2 else cause
 
 
-def uniform_percent(rows: list[KernelRow], change_us: float) -> float | None:
+def uniform_percent(phase: Phase, change_us: float) -> float | None:
     """The like factor by which most kernel time changed, if that accounts for most of the change."""
-    computing = [row for row in rows if row.kernel_class != "communication"]
-    total_us = sum(row.base_us for row in computing)
-    steady = [
-        (row.current_call_us / row.base_call_us - 1, row)
-        for row in computing
-        if row.base_call_us and row.current_call_us
-    ]
-    if not steady:
+    rows = [row for row in phase.kernels if row.base_call_us and row.current_call_us]
+    time_us, delta_us, noise_us = (
+        np.array([(r.base_us, r.per_call_delta_us, r.interval_us) for r in rows]).reshape(-1, 3).T
+    )
+    own, classes = ratio(delta_us, time_us), np.array([row.kernel_class for row in rows])
+    total_us = sum(row.base_us for row in phase.kernels if row.kernel_class not in OFF_THE_CLOCK)
+    votes = ~np.isin(classes, OFF_THE_CLOCK) & (time_us > 0.005 * total_us)
+    if votes.sum() < 3:
         return None
-    steady.sort(key=lambda pair: pair[0])
-    so_far_us = np.cumsum([row.base_us for _, row in steady])
-    factor = steady[int(np.argmax(so_far_us >= so_far_us[-1] / 2))][0]
-    if factor * total_us * change_us < 0.4 * change_us**2:
+    factor = _middle(own[votes], time_us[votes])
+    stretched_us = total_us + time_us[~votes & (own * factor > factor**2 / 2)].sum()
+    stretched_us += (phase.base_us - phase.base_busy_us) * (phase.idle_delta_us * change_us > change_us**2 / 2)
+    if factor * stretched_us * change_us < 0.5 * change_us**2:
         return None
-    alike = [row for own, row in steady if abs(own / factor - 1) <= LIKE_FACTOR]
-    if sum(row.base_us for row in alike) < MOST * total_us or sum(row.base_us > 0.01 * total_us for row in alike) < 3:
+    alike = np.abs(own - factor) <= np.maximum(LIKE_FACTOR * abs(factor), ratio(noise_us, time_us))
+    if time_us[alike & ~np.isin(classes, OFF_THE_CLOCK)].sum() < MOST * total_us:
         return None
     # Every GEMM slower, and nothing else, is a library's doing and not the clock's.
-    classes: Counter[str] = Counter()
-    for row in alike:
-        classes[row.kernel_class] += round(row.base_us * 1000)
-    others = [(own, row) for own, row in steady if row.kernel_class != classes.most_common(1)[0][0]]
-    others_us = sum(row.base_us for _, row in others)
-    followed_us = sum(row.base_us for own, row in others if own / factor > 0.5)
-    return 100 * factor if followed_us >= others_us / 2 else None
+    lead = max(sorted(set(classes[votes])), key=lambda name: time_us[votes & (classes == name)].sum())
+    others = votes & (classes != lead)
+    return None if others.any() and _middle(own[others], time_us[others]) / factor < 0.4 else 100 * factor
+
+
+def _middle(factors: Floats, time_us: Floats) -> float:
+    """A median in which large kernels weigh more, but one alone does not decide."""
+    order = np.argsort(factors, kind="stable")
+    so_far = np.cumsum(np.sqrt(time_us[order]))
+    return float(factors[order[np.argmax(so_far >= so_far[-1] / 2)]])

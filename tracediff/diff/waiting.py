@@ -8,6 +8,9 @@ from tracediff.aggregate.arrays import ratio, sum_by
 from tracediff.diff.ranks import Lockstep
 from tracediff.parse.trace import Floats, Ints
 
+LEVELLED = 0.99
+"""Lateness that is already charged is taken out, all but a trace, before the ranks' variation is measured."""
+
 
 def split_collectives(group: Lockstep) -> tuple[list[Floats], Floats]:
     """Each member's waiting by its own cells, in ns, and each member's share of the blame for each step.
@@ -56,14 +59,18 @@ def charge_waiting(step: Ints, rank: Ints, cell: Ints, own_us: Floats, waited_us
     idle_us = -sum_by(rank * steps + step, own_us + waited_us, ranks * steps)
     every_step = np.tile(np.arange(steps), ranks)
     cell, own_us = np.append(cell, cells + every_step), np.append(own_us, idle_us)
-    weight = np.append(blame[rank, step], blame.ravel())
+    turn = np.append(rank * steps + step, np.arange(ranks * steps))
     step_of, size = np.append(step_of, np.arange(steps)), cells + steps
 
+    # The waiting that a rank caused goes to whatever took it longer than the others, as far as that reaches.
     mean_us = sum_by(cell, own_us, size) / ranks
-    excess_us = sum_by(cell, own_us * weight, size) - mean_us
-    excess_us *= ratio(mean_wait_us, sum_by(step_of, excess_us.clip(0), steps)).clip(max=1)[step_of]
-    # Where ranks take turns at being last, totals hide it. That part goes to what varies most between them.
-    variance = (sum_by(cell, own_us**2, size) / ranks - mean_us**2 - 1e-9 * mean_us**2).clip(0)
+    longer_us = (own_us - mean_us[cell]).clip(0)
+    reach = ratio((blame * mean_wait_us).ravel(), sum_by(turn, longer_us, ranks * steps)).clip(max=1)
+    excess_us = sum_by(cell, longer_us * reach[turn], size)
+    # Where ranks take turns at being last, totals hide it. That part goes to what still varies most between them.
+    levelled_us = own_us - longer_us * reach[turn] * ranks / max(ranks - 1, 1) * LEVELLED
+    variance = sum_by(cell, levelled_us**2, size) / ranks - (sum_by(cell, levelled_us, size) / ranks) ** 2
+    variance = (variance - 1e-12 * mean_us**2).clip(0)
     share = ratio(variance, sum_by(step_of, variance, steps)[step_of])
     unexplained_us = mean_wait_us - sum_by(step_of, excess_us, steps)
     charged_us: Floats = excess_us + share * unexplained_us[step_of]

@@ -62,15 +62,29 @@ def _movement(phase: Phase, brief: bool = False) -> str:
     way = "slower" if phase.verdict == "regression" else "faster"
     subject = "the trace" if phase.phase == "all" else steps_of(phase.phase)
     if phase.judged_by == "kernel time":
-        total = f"kernels in {subject} are {duration(abs(phase.impact_us))} {way}"
-        offset = "idle time or overlap takes it up" if phase.impact_us > 0 else "idle time or less overlap offsets it"
-        return total if brief else f"{total}, though {offset} ({durations(phase.base_us, phase.current_us)})"
+        where = {"all": "in the trace", "step": "per step"}.get(phase.phase, f"per {phase.phase} {phase.unit}")
+        total = f"kernels take {duration(abs(phase.impact_us))} {'more' if phase.impact_us > 0 else 'less'} {where}"
+        times = durations(phase.base_us, phase.current_us)
+        return total if brief else f"{total}, though {_why_unseen(phase)} ({times})"
     text = f"{subject} {'is' if phase.phase == 'all' else 'are'} {percent(abs(phase.percent))} {way}"
     return text if brief else f"{text} ({durations(phase.base_us, phase.current_us)})"
 
 
+def _why_unseen(phase: Phase) -> str:
+    """Why step time does not show what the kernels do."""
+    if phase.delta_us / phase.impact_us > 0.5:
+        return "step time is too noisy to show it"
+    by_overlap = abs(phase.overlap_delta_us) > abs(phase.idle_delta_us)
+    if phase.impact_us > 0:
+        return f"{'overlap' if by_overlap else 'idle time'} takes it up"
+    return f"{'less overlap' if by_overlap else 'idle time'} offsets it"
+
+
 def _cause(phase: Phase, comparison: Comparison) -> list[str]:
-    where = "" if phase.slow_rank is None else f" on rank {phase.slow_rank}, which the other ranks wait for"
+    waited = sum(row.waiting_delta_us for row in phase.kernels) > 0.1 * change_us(phase)
+    where = (
+        "" if phase.slow_rank is None else f" on rank {phase.slow_rank}" + ", which the other ranks wait for" * waited
+    )
     row = lead_row(phase)
     if phase.uniform_percent is not None:
         way = "slower" if phase.uniform_percent > 0 else "faster"
@@ -91,13 +105,20 @@ def _cause(phase: Phase, comparison: Comparison) -> list[str]:
     if row is None:
         return ["No single kernel stands out from its noise."]
     part = row.share or 0.0
+    alike = sum(other.share or 0.0 for other in phase.kernels if other.significant and (other.share or 0.0) > 0)
+    if alike > 1.5 and part < alike / 2:  # a share of the net change would overstate it
+        return [
+            "Many kernels changed, both ways. The largest part is ",
+            Code(row.name),
+            f" ({duration(row.impact_us, signed=True)}){where}.",
+        ]
     same_class = sum(
         other.share or 0.0 for other in phase.kernels if other.kernel_class == row.kernel_class and other.significant
     )
     if part < 0.5 <= same_class:
         kind = _CLASS_WORDS.get(row.kernel_class, row.kernel_class) or "unclassed"
         return [f"Several {kind} kernels explain {_part(same_class)}{where}, led by ", Code(row.name), "."]
-    text = [f"{_subject(row)} explains {_part(part)}: ", Code(row.name), f"{_how(row)}{where}."]
+    text = [f"{_subject(row)} explains {_part(part)}: ", Code(row.name), f"{_how(row, bool(where))}{where}."]
     if phase.cause == "communication" and min(comparison.base.ranks, comparison.current.ranks) == 1:
         text.append(" That may be waiting for a slow or host-bound rank, which one rank cannot show.")
     return text
@@ -115,13 +136,18 @@ def _subject(row: KernelRow) -> str:
     return " ".join(filter(None, ("One", adjective, kind, "kernel")))
 
 
-def _how(row: KernelRow) -> str:
+def _how(row: KernelRow, on_one_rank: bool) -> str:
+    if row.change in ("slower", "faster") and abs(row.current_calls - row.base_calls) > 0.1 * row.base_calls:
+        calls = f"{count(row.base_calls)} → {count(row.current_calls)}"
+        return f" takes {durations(row.base_us, row.current_us)}, in {calls} calls"
     if row.change == "calls":
         return f" is called {count(row.current_calls)} times instead of {count(row.base_calls)}"
     if row.change == "unchanged":
         return f" overlaps other work {'less' if row.impact_us > 0 else 'more'}"
     if row.change in ("slower", "faster") and row.base_call_us and row.current_call_us:
-        if "other ranks wait for it" in row.evidence:  # its mean over the ranks understates it
+        if on_one_rank or any(
+            fact.startswith("other ranks wait") for fact in row.evidence
+        ):  # its mean over the ranks understates it
             return f" is {row.change}"
         return f" is {abs(row.current_call_us / row.base_call_us - 1):.0%} {row.change} per call"
     return ""
