@@ -11,6 +11,7 @@ import pandas as pd
 from tracediff.aggregate.calls import SingleCalls, read_calls
 from tracediff.aggregate.profile import PHASES, Profile
 from tracediff.aggregate.reduce import Settings
+from tracediff.api.progress import show_progress
 from tracediff.diff.catalog import Catalog
 from tracediff.diff.ranks import by_rank
 from tracediff.parse.trace import Bools, Dispatch, Ints
@@ -26,11 +27,13 @@ def call_tables(
     """One for each of a run's profiles that has any of the wanted `steps`, which are listed by the profile's id."""
     ranked = [(rank, profile) for rank, own in by_rank(profiles).items() for profile in own if steps[id(profile)].any()]
     read = read_calls([profile for _, profile in ranked], settings)
-    for (rank, profile), (calls, dispatches) in zip(ranked, read, strict=True):
-        kernel = catalog.kernels_of(profile)
-        calls.name, calls.before, calls.after = kernel[calls.name], kernel[calls.before], kernel[calls.after]
-        wanted = steps[id(profile)][calls.step] & keep(calls.name, calls.before, calls.after)
-        yield pd.DataFrame({"rank": rank, **_columns(calls.take(wanted), dispatches, profile, catalog)})
+    with show_progress(len(ranked), None) as advance:
+        for (rank, profile), (calls, dispatches) in zip(ranked, read, strict=True):
+            kernel = catalog.kernels_of(profile)
+            calls.name, calls.before, calls.after = kernel[calls.name], kernel[calls.before], kernel[calls.after]
+            wanted = steps[id(profile)][calls.step] & keep(calls.name, calls.before, calls.after)
+            yield pd.DataFrame({"rank": rank, **_columns(calls.take(wanted), dispatches, profile, catalog)})
+            advance()
 
 
 def _columns(calls: SingleCalls, dispatches: list[Dispatch], profile: Profile, catalog: Catalog) -> dict[str, Any]:

@@ -14,12 +14,13 @@ from tracediff.aggregate.profile import COMPARED_PHASES, NO_NAME, Profile
 from tracediff.api.output import Output
 from tracediff.diff.catalog import Catalog
 from tracediff.diff.detail import StepCalls
+from tracediff.diff.result import SIDES
 from tracediff.diff.run import merge_runs
 from tracediff.parse.trace import Bools, Ints
 from tracediff.render import kernel as layout
 from tracediff.render import records
 from tracediff.render.document import Block
-from tracediff.render.focus import SIDES, Focus
+from tracediff.render.focus import Focus
 
 if TYPE_CHECKING:
     import pandas as pd

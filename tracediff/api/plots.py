@@ -10,11 +10,14 @@ import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tracediff.render.focus import SIDES
+from tracediff.diff.result import SIDES
+from tracediff.errors import SelectionError
 from tracediff.render.plots import figures
-from tracediff.render.plots.spread import Samples, Size
+from tracediff.render.plots.spread import Samples, Size, stored_calls
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from tracediff.api.report import Report
 
 LEAST_INCHES = 7.5
@@ -61,16 +64,25 @@ class Plots:
         return _draw(figures.typical_step(found._focus, found._index), ax)
 
     def distribution(
-        self, ax: Axes | None = None, *, kernel: str | None = None, single_calls: bool = False, **where: Unpack[Where]
+        self,
+        ax: Axes | None = None,
+        *,
+        kernel: str | None = None,
+        calls: pd.DataFrame | None = None,
+        **where: Unpack[Where],
     ) -> Axes:
-        """One kernel's call time on both sides. `single_calls` reads every call from the traces again."""
-        found, samples = self._report.kernel(kernel, **where), None
-        if single_calls:
-            calls = found.calls
-            samples = Samples(
-                [calls["duration_us"][calls["side"] == side].to_numpy() for side in SIDES], "time of single calls"
-            )
-        return _draw(figures.distribution(found._focus, found._index, samples), ax)
+        """One kernel's call time on both sides, as far as the report keeps it; or that of rows of `Kernel.calls`."""
+        if calls is None:
+            found = self._report.kernel(kernel, **where)
+            return _draw(figures.distribution(stored_calls(found._focus, found._index)), ax)
+        if kernel or where:
+            raise TypeError("calls= already says which kernel, phase and configuration")
+        if calls.empty:
+            raise SelectionError("no call is selected")
+        sides = [calls[calls["side"] == side] for side in SIDES]
+        names = dict.fromkeys(" + ".join(sorted(own["name"].unique())) for own in sides if len(own))
+        samples = Samples(" → ".join(names), [own["duration_us"].to_numpy() for own in sides], "time of single calls")
+        return _draw(figures.distribution(samples), ax)
 
     def overview(self, **where: Unpack[Where]) -> Figure:
         """The figure that `save("diff.png")` writes."""

@@ -13,12 +13,12 @@ from tracediff.api.kernel import Kernel
 from tracediff.api.options import listed
 from tracediff.api.output import TEXT_FORMATS, Output
 from tracediff.api.selection import check, find_kernel, narrowed, narrowed_details
-from tracediff.diff.result import Comparison, Result, Verdict, overall
+from tracediff.diff.result import SIDES, Comparison, Result, Verdict, overall
 from tracediff.errors import SelectionError
 from tracediff.render import comparison as layout
-from tracediff.render import wording
+from tracediff.render import overview, wording
 from tracediff.render.document import Block
-from tracediff.render.focus import SIDES, Details, Focus, phases_of, worst_first
+from tracediff.render.focus import Details, Focus, phases_of
 from tracediff.render.records import Records, of_result
 
 if TYPE_CHECKING:
@@ -177,7 +177,7 @@ class Report(Output):
 
     def _comparisons(self, config: str | None) -> list[Comparison]:
         names = select([comparison.name for comparison in self.result.comparisons], config)
-        return [comparison for comparison in worst_first(self.result) if comparison.name in names]
+        return [comparison for comparison in overview.ranked(self.result) if comparison.name in names]
 
     def _phases(self, config: str | None, phase: str | None) -> list[Focus]:
         """The worst first."""

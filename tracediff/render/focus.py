@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from tracediff.aggregate.reduce import MAX_TYPICAL_CALLS
 from tracediff.diff.detail import PhaseDetail, StepCalls
-from tracediff.diff.result import Comparison, Phase, Result
+from tracediff.diff.result import Comparison, Phase
 from tracediff.render import wording
 
-SIDES = ("base", "current")
 Details = dict[str, dict[str, PhaseDetail]]
 """By configuration and phase."""
 
@@ -52,12 +51,3 @@ def phases_of(comparison: Comparison, details: Details) -> list[Focus]:
     return [
         Focus(comparison, phase, details[comparison.name][phase.phase]) for phase in wording.ordered_phases(comparison)
     ]
-
-
-def worst_first(result: Result) -> list[Comparison]:
-    def weight(comparison: Comparison) -> tuple[int, float]:
-        lead = wording.ordered_phases(comparison)[:1]
-        order = ("regression", "inconclusive", "improvement", "unchanged")
-        return order.index(comparison.verdict), -sum(abs(phase.percent) for phase in lead)
-
-    return sorted(result.comparisons, key=weight)

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from tracediff.diff.result import Comparison, Result
 from tracediff.render import comparison as layout
-from tracediff.render import html, kernel, wording
+from tracediff.render import html, kernel, overview, wording
 from tracediff.render.document import Block, Row, Table
-from tracediff.render.focus import Details, Focus, phases_of, worst_first
+from tracediff.render.focus import Details, Focus, phases_of
 from tracediff.render.numbers import duration, durations
 from tracediff.render.plots import figures
 
@@ -42,7 +42,7 @@ class Section:
 
 
 def page(result: Result, details: Details, top: int | None) -> str:
-    comparisons = worst_first(result)
+    comparisons = overview.ranked(result)
     several = len(comparisons) > 1
     sections = [[Section(focus) for focus in phases_of(comparison, details)] for comparison in comparisons]
     _fill([section for own in sections for section in own], several)

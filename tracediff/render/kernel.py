@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tracediff.diff.result import KernelRow
+from tracediff.diff.result import SIDES, KernelRow
 from tracediff.render import wording
 from tracediff.render.document import Block, Bullets, Code, Heading, Paragraph, Row, Strong, Table, Text, clipped
-from tracediff.render.focus import SIDES, Focus
+from tracediff.render.focus import Focus
 from tracediff.render.numbers import before_after, call_time, count, duration, share
 from tracediff.render.records import Records, of_launches
 

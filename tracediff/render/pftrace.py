@@ -11,9 +11,9 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import TracePacket, Track
 from perfetto.trace_builder.proto_builder import TraceProtoBuilder
 
 from tracediff.diff.detail import StepCalls
-from tracediff.diff.result import KernelRow
+from tracediff.diff.result import SIDES, KernelRow
 from tracediff.render.document import printable
-from tracediff.render.focus import SIDES, Focus, cut_short, stream_name
+from tracediff.render.focus import Focus, cut_short, stream_name
 
 Facts = dict[str, str | float]
 MARKS = {1: "▲ ", 0: "◆ ", -1: "▼ "}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
 
-from tracediff.diff.result import ClassRow, KernelRow, Phase, RankRow, Result, SizeRow
+from tracediff.diff.result import SIDES, ClassRow, KernelRow, Phase, RankRow, Result, SizeRow
 from tracediff.diff.summary import PhaseSummary, Summary, Usage
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def of_kernels(rows: Sequence[tuple[Sequence[object], KernelRow]]) -> Records:
 
 
 def of_launches(row: KernelRow) -> Records:
-    sides = (("base", row.base_launches), ("current", row.current_launches))
+    sides = zip(SIDES, (row.base_launches, row.current_launches), strict=True)
     return tabulate(
         ["side", "grid", "block", "calls", "call_us"],
         ((side, dimensions(n.grid), dimensions(n.block), n.calls, n.call_us) for side, own in sides for n in own),

@@ -64,9 +64,8 @@ def steps(focus: Focus) -> Panel:
     return Panel("step time over the run", partial(spread.steps, focus=focus))
 
 
-def distribution(focus: Focus, index: int, samples: spread.Samples | None = None) -> Panel:
-    samples = samples or spread.stored_calls(focus, index)
-    return Panel("call times", partial(spread.distribution, focus=focus, index=index, samples=samples))
+def distribution(samples: spread.Samples) -> Panel:
+    return Panel("call times", partial(spread.distribution, samples=samples))
 
 
 def typical_step(focus: Focus, index: int | None = None) -> Panel:
@@ -79,10 +78,10 @@ def panels(focus: Focus) -> list[Panel]:
     phase, tables = focus.phase, focus.detail.steps
     lead = [i for i in focus.leading()[:1] if phase.kernels[i].notable and phase.cause != "host"]
     lead = [i for i in lead if any(i in step.row for step in focus.detail.typical)]
-    size = spread.known_sizes(focus)[:1]
+    size, samples = spread.known_sizes(focus)[:1], [spread.stored_calls(focus, index) for index in lead]
     found = [
         *[sizes(focus)] * any(len(np.unique(t[by][t["compared"]])) > 1 for by in size for t in tables),
-        *(distribution(focus, index) for index in lead if max(map(len, spread.stored_calls(focus, index).us)) > 1),
+        *(distribution(own) for own in samples if max(map(len, own.us)) > 1),
         *[steps(focus)] * any(len(table["step"]) > 1 for table in tables),
     ]
     if len({row.rank for row in phase.ranks}) > 1:

@@ -11,9 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from tracediff.aggregate.arrays import median
+from tracediff.diff.result import SIDES
 from tracediff.errors import SelectionError
 from tracediff.parse.trace import Floats
-from tracediff.render.focus import SIDES, Focus
+from tracediff.render.focus import Focus
 from tracediff.render.numbers import duration, unit_of
 from tracediff.render.plots import style
 
@@ -27,6 +28,7 @@ MAX_JOINED_SIZES = 24
 
 
 class Samples(NamedTuple):
+    kernel: str
     us: Sequence[Floats]
     """Base, then current."""
     what: str
@@ -89,18 +91,17 @@ def _step_times(ax: Axes, focus: Focus, column: str, title: str, label: str) -> 
 
 def stored_calls(focus: Focus, index: int) -> Samples:
     """The best samples of a row's call time that the report holds."""
-    by_step = focus.detail.call_us_by_step.get(index, ())
+    name, by_step = focus.phase.kernels[index].name, focus.detail.call_us_by_step.get(index, ())
     typical = [step.duration_us[step.row == index] for step in focus.detail.typical]
     if by_step and (max(map(len, by_step)) >= MIN_STEPS or not any(map(len, typical))):
-        return Samples(by_step, "mean call time in each step")
-    return Samples(typical, "call time in a typical step")
+        return Samples(name, by_step, focus.titled("mean call time in each step"))
+    return Samples(name, typical, focus.titled("call time in a typical step"))
 
 
-def distribution(ax: Axes, focus: Focus, index: int, samples: Samples) -> Axes:
-    name = focus.phase.kernels[index].name
+def distribution(ax: Axes, samples: Samples) -> Axes:
     every = np.concatenate(samples.us)
     if not len(every):
-        raise SelectionError(f"the report holds no calls of {name}; single_calls=True reads them from the traces")
+        raise SelectionError(f"the report keeps no calls of {samples.kernel}; pass calls=report.kernel(…).calls")
     divisor, unit = unit_of(median(every))
     low, high = 0.98 * every.min() / divisor, 1.02 * every.max() / divisor or 1
     log = high > LOG_RATIO * low > 0
@@ -116,7 +117,7 @@ def distribution(ax: Axes, focus: Focus, index: int, samples: Samples) -> Axes:
     style.scale(ax.xaxis)
     style.scale(ax.yaxis)
     style.legend(ax, entries, columns=2)
-    style.dress(ax, "", focus.titled(f"{samples.what} ({unit})"), "share (%)")
-    title = style.wrapped(name, max(style.characters(style.inches(ax), 9), 16))
+    style.dress(ax, "", f"{samples.what} ({unit})", "share (%)")
+    title = style.wrapped(samples.kernel, max(style.characters(style.inches(ax), 9), 16))
     ax.set_title(title, loc="left", fontsize=9, fontweight="bold", **style.NAME)
     return ax

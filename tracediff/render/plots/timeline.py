@@ -11,9 +11,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tracediff.diff.detail import StepCalls
+from tracediff.diff.result import SIDES
 from tracediff.errors import SelectionError
 from tracediff.parse.trace import Floats
-from tracediff.render.focus import SIDES, Focus, cut_short, stream_name
+from tracediff.render.focus import Focus, cut_short, stream_name
 from tracediff.render.numbers import duration, unit_of
 from tracediff.render.plots import style
 
