@@ -7,17 +7,22 @@ from tracediff.errors import InputError, SelectionError, TraceDiffError
 
 if TYPE_CHECKING:
     from tracediff.api.compare import compare
+    from tracediff.api.gemm import GemmReport, gemm
     from tracediff.api.report import Report
     from tracediff.api.run import Run, load, snapshot, summary
+    from tracediff.api.tables import TableReport
 
 __version__ = "0.1.0"
 __all__ = [
+    "GemmReport",
     "InputError",
     "Report",
     "Run",
     "SelectionError",
+    "TableReport",
     "TraceDiffError",
     "compare",
+    "gemm",
     "load",
     "snapshot",
     "summary",
@@ -26,11 +31,14 @@ __all__ = [
 # Imported on first use, so that `--help` and the workers do not pay for them.
 _HOMES = {
     "compare": "compare",
+    "gemm": "gemm",
+    "GemmReport": "gemm",
     "Report": "report",
     "Run": "run",
     "load": "run",
     "snapshot": "run",
     "summary": "run",
+    "TableReport": "tables",
 }
 
 if not TYPE_CHECKING:

@@ -92,7 +92,8 @@ def cli() -> None:
     \b
     tracediff BASE CURRENT        the same as: tracediff compare BASE CURRENT
 
-    Each side is a trace, a folder, .zip or .tar.gz of traces, or a snapshot.
+    Each side is a trace, a folder, .zip or .tar.gz of traces, or a snapshot. Two timing tables
+    (aiter's tuned CSVs, cuDNN's attention results), or two folders of them, can be compared too.
     """
 
 
@@ -112,7 +113,7 @@ def cli() -> None:
 @click.option("--post", metavar="OWNER/REPO#N", help="Add or update a comment on this GitHub issue.")
 @reading
 def compare(paths: tuple[str, ...], base: tuple[str, ...], current: tuple[str, ...], **given: Any) -> None:
-    """Rank the kernels that changed between two runs."""
+    """Rank the kernels that changed between two runs, or the rows of two timing tables."""
     if len(paths) == 2:
         base, current = (paths[0], *base), (paths[1], *current)
     elif len(paths) == 1 and bool(base) != bool(current):
@@ -163,6 +164,28 @@ def summary(run: str, kernel_class: tuple[str, ...], **given: Any) -> None:
 
 
 @cli.command()
+@click.argument("base")
+@click.argument("current", required=False)
+@click.option("--tuned", multiple=True, metavar="TABLE", help="Look each shape up in aiter's tuned CSV. Repeatable.")
+@click.option("--untuned", metavar="FILE", help="Write the shapes that need tuning, as CSV for aiter's tuner.")
+@click.option("--gfx", metavar="ARCH", help="Such as gfx950, where the trace does not name its GPU.")
+@showing
+@judging
+@reading
+def gemm(base: str, current: str | None, untuned: str | None, **given: Any) -> None:
+    """Rank GEMMs by shape, and check them against aiter's tuned tables."""
+    if (untuned or given["gfx"]) and not given["tuned"]:
+        raise click.UsageError("--untuned and --gfx need --tuned TABLE")
+    show = _Showing(given, tracediff.GemmReport, [base, current, *given["tuned"]], untuned)
+    with _reading(given) as options:
+        report = tracediff.gemm(base, current, phase=show.phase, **options)
+    if untuned:
+        report.save_untuned(untuned)
+    show(report, report.skipped)
+    _finish(report.errors)
+
+
+@cli.command()
 @click.argument("run")
 @click.option("-o", "--output", required=True, metavar="FILE", help="The snapshot to write, of any name.")
 @reading
@@ -183,7 +206,9 @@ def _all_or_none(given: dict[str, Any], first: str, second: str) -> tuple[Any, A
 class _Showing:
     """Takes its options out of `given`, and checks them before anything is read."""
 
-    def __init__(self, given: dict[str, Any], kind: type[Output], inputs: Sequence[str | None]) -> None:
+    def __init__(
+        self, given: dict[str, Any], kind: type[Output], inputs: Sequence[str | None], extra: str | None = None
+    ) -> None:
         from tracediff.api.output import refuse_to_overwrite
 
         self.format, self.outputs, self.top, self.phase, self.verbose = map(
@@ -191,7 +216,11 @@ class _Showing:
         )
         for path in self.outputs:
             kind.format_of(path, self.format)
-        refuse_to_overwrite(self.outputs, [path for path in (*inputs, given["rules"]) if path])
+        if extra and os.path.realpath(extra) in map(os.path.realpath, self.outputs):
+            raise tracediff.InputError(extra, "it is named for two outputs; choose another name for one")
+        refuse_to_overwrite(
+            [*self.outputs, *filter(None, [extra])], [path for path in (*inputs, given["rules"]) if path]
+        )
 
     def __call__(self, output: Output, skipped: Sequence[tuple[str, str]] = ()) -> None:
         for file, reason in skipped if self.verbose else ():

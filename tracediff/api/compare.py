@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack, cast
 
 from tracediff.aggregate.reduce import Settings
 from tracediff.api.benchmark import Benchmark
@@ -21,8 +21,12 @@ from tracediff.diff.result import Comparison, Result
 from tracediff.errors import TraceDiffError
 from tracediff.parse.layout import pair_names
 
+if TYPE_CHECKING:
+    from tracediff.api.tables import TableReport
+
 Given = Path | Run | Sequence[Path | Run]
 """One run or artifact, or several repetitions of it."""
+Sides = list[list[Contents]]
 
 
 def compare(
@@ -34,20 +38,44 @@ def compare(
     results: tuple[Path, Path] | None = None,
     changelog: tuple[Path, Path, str] | None = None,
     **options: Unpack[Options],
-) -> Report:
-    """Compare two runs, or two artifacts configuration by configuration.
+) -> Report | TableReport:
+    """Compare two runs, two artifacts configuration by configuration, or two sets of timing tables.
 
     `threshold` is the least change that counts, in percent of step time. `regression_report` or `results` (base
     and current) are serving results to explain. `changelog` is two versions of one, and the config key.
     """
-    if not 0 <= threshold < math.inf:
-        raise TraceDiffError(f"the threshold is a percentage, zero or more, not {threshold}")
+    check_threshold(threshold)
     settings = settings_of(options)
     benchmark = Benchmark(regression_report, results, changelog)  # read first: a fault should not cost minutes
+    with ExitStack() as stack:
+        sides = open_sides(base, current, stack)
+        if not any(contents.holds_tables() for side in sides for contents in side):
+            return _compare_traces(base, current, sides, threshold, settings, options, benchmark)
+        if regression_report or results or changelog:
+            raise TraceDiffError("serving results and changelogs go with traces, not with timing tables")
+        from tracediff.api.tables import report_tables
+
+        return report_tables(sides, threshold).filter(config=options.get("config"))
+
+
+def check_threshold(threshold: float) -> None:
+    if not 0 <= threshold < math.inf:
+        raise TraceDiffError(f"the threshold is a percentage, zero or more, not {threshold}")
+
+
+def _compare_traces(
+    base: Given,
+    current: Given,
+    opened: Sides,
+    threshold: float,
+    settings: Settings,
+    options: Options,
+    benchmark: Benchmark,
+) -> Report:
     result = Result(verdict="inconclusive", threshold_percent=threshold, comparisons=[])
     details = {}
     kept: dict[str, tuple[list[Run], list[Run]]] = {}
-    with each_pair(base, current, settings, options) as pairs:
+    with each_pair(opened, settings, options) as pairs:
         for name, *sides in pairs:
             if failed := [run.error_text for side in sides for run in side if run.error]:
                 result.comparisons.append(
@@ -66,7 +94,10 @@ def compare(
 
     def runs_of(name: str) -> tuple[list[Run], list[Run]]:
         if name not in kept:
-            with each_pair(base, current, settings, {**again, "config": name}) as pairs:
+            with (
+                ExitStack() as stack,
+                each_pair(open_sides(base, current, stack), settings, {**again, "config": name}) as pairs,
+            ):
                 _, *sides = next(iter(pairs))
             kept.clear()
             kept[name] = _as_runs(name, sides, settings)
@@ -75,7 +106,7 @@ def compare(
     def redo(names: list[str], rank: int | Sequence[int]) -> Report:
         sides = runs_of(names[0]) if len(names) == 1 else (base, current)
         narrower: Options = {**again, "config": names, "rank": rank}
-        return compare(*sides, threshold=threshold, **narrower)
+        return cast(Report, compare(*sides, threshold=threshold, **narrower))
 
     return Report(result, details, runs_of, redo)
 
@@ -103,28 +134,31 @@ class Pairs:
             yield name, runs[: len(base)], runs[len(base) :]
 
 
+def open_sides(base: Given, current: Given, stack: ExitStack) -> Sides:
+    sides = [
+        [open_input(given, stack) for given in ([side] if isinstance(side, str | os.PathLike | Run) else side)]
+        for side in (base, current)
+    ]
+    if not all(sides):
+        raise TraceDiffError("each side needs at least one run")
+    return sides
+
+
 @contextmanager
-def each_pair(base: Given, current: Given, settings: Settings, options: Options) -> Iterator[Pairs]:
-    with ExitStack() as stack:
-        sides = [
-            [open_input(given, stack) for given in ([side] if isinstance(side, str | os.PathLike | Run) else side)]
-            for side in (base, current)
-        ]
-        if not all(sides):
-            raise TraceDiffError("each side needs at least one run")
-        a, b = map(_repetitions, sides)
-        partners, *alone = pair_names(list(a), list(b))
-        chosen = set(select([*a, *b], options.get("config")))
-        batches = {name: (a[old], b[name]) for old, name in partners if {old, name} & chosen}
-        notes = [
-            f"Only in {side}, so not compared: {', '.join(names)}."
-            for side, own in zip(("base", "current"), alone, strict=True)
-            if (names := [name for name in own if name in chosen])
-        ]
-        pairs = Pairs(batches, notes, [file for side in sides for contents in side for file in contents.skipped])
-        if not batches:
-            raise TraceDiffError(f"no configuration is on both sides. {' '.join(notes)}")
-        pairs.loaded = stack.enter_context(load_batches([x + y for x, y in batches.values()], settings, options))
+def each_pair(sides: Sides, settings: Settings, options: Options) -> Iterator[Pairs]:
+    a, b = map(_repetitions, sides)
+    partners, *alone = pair_names(list(a), list(b))
+    chosen = set(select([*a, *b], options.get("config")))
+    batches = {name: (a[old], b[name]) for old, name in partners if {old, name} & chosen}
+    notes = [
+        f"Only in {side}, so not compared: {', '.join(names)}."
+        for side, own in zip(("base", "current"), alone, strict=True)
+        if (names := [name for name in own if name in chosen])
+    ]
+    pairs = Pairs(batches, notes, [file for side in sides for contents in side for file in contents.skipped])
+    if not batches:
+        raise TraceDiffError(f"no configuration is on both sides. {' '.join(notes)}")
+    with load_batches([x + y for x, y in batches.values()], settings, options) as pairs.loaded:
         yield pairs
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pathlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from functools import partial
 from tracediff.aggregate.profile import Profile
 from tracediff.api.options import Path, listed, not_found
 from tracediff.errors import InputError
-from tracediff.parse.artifacts import TraceFile, is_snapshot, open_artifact
+from tracediff.parse.artifacts import TraceFile, is_snapshot, looks_like_trace, open_artifact
 from tracediff.parse.source import Source
 
 
@@ -32,6 +33,32 @@ class Unread:
 class Contents:
     runs: dict[str, Unread]
     skipped: list[tuple[str, str]]
+    path: str = "the loaded run"
+
+    def sources(self) -> list[Source]:
+        return [file.source for run in self.runs.values() for file in run.files]
+
+    def holds_tables(self) -> bool:
+        """Timing tables, that is. One that lies among traces is only a side file."""
+        if not (candidates := list(filter(is_csv, self.sources()))):
+            return False
+        from tracediff.parse.tables import is_table
+
+        return any(map(is_table, candidates)) and not self.holds_traces()
+
+    def holds_traces(self) -> bool:
+        return any(run.stored for run in self.runs.values()) or any(map(_is_trace, self.sources()))
+
+
+def is_csv(source: Source) -> bool:
+    return source.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt"))
+
+
+def _is_trace(source: Source) -> bool:
+    if not source.member:
+        return looks_like_trace(pathlib.Path(source.path))
+    with source.on_disk() as path:
+        return looks_like_trace(path)
 
 
 def open_path(path: Path, stack: ExitStack) -> Contents:
@@ -51,7 +78,9 @@ def open_path(path: Path, stack: ExitStack) -> Contents:
     by_name = {run.name: run for run in runs}
     if len(by_name) < len(runs):
         raise InputError(os.fspath(path), "several snapshots in it hold the same configuration; give one of them")
-    return Contents(by_name, [(f"{artifact.name}/{name}", reason) for name, reason in artifact.skipped])
+    return Contents(
+        by_name, [(f"{artifact.name}/{name}", reason) for name, reason in artifact.skipped], os.fspath(path)
+    )
 
 
 def _is_snapshot(source: Source) -> bool:
