@@ -16,7 +16,7 @@ HOSTILE_NAMES = [
     "</script><script>window.hit=1</script>",
     '"><img src=x onerror="window.hit=1">',
     "--></text></svg><b id=hit>&amp;]]>",
-    r"$\frac{1}{$ costs $5_^",
+    r"$\frac{1}{$ costs",
     "{{ 7*7 }} \x1b[31m\u202e 核函数",
 ]
 
@@ -35,7 +35,7 @@ def steps_of(kernels, steps=3, label=DECODE, **fields):
 
 def hostile(folder):
     """Every kernel is slower. The files, a label and the GPU have bad names too."""
-    bad = "<i id=hit>$^$"
+    bad = "<i id=hit>$_{$"
     paths = []
     for side, factor in enumerate((1, 1.5)):
         kernels = [Kernel(name, 20 * factor**n) for n, name in enumerate(HOSTILE_NAMES, 1)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tracediff.aggregate.reduce import MAX_TYPICAL_CALLS
@@ -40,6 +41,11 @@ class Focus(NamedTuple):
 
 def stream_name(step: StepCalls, stream: int) -> str:
     return f"stream {step.streams[stream].removeprefix('stream ')}"
+
+
+def lead_us(steps: Iterable[StepCalls]) -> float:
+    """Step time counts from the main stream's first call. Another stream may begin this much earlier."""
+    return -min(float(step.start_us.min(initial=0)) for step in steps)
 
 
 def cut_short(step: StepCalls) -> str:

@@ -13,7 +13,7 @@ from perfetto.trace_builder.proto_builder import TraceProtoBuilder
 from tracediff.diff.detail import StepCalls
 from tracediff.diff.result import SIDES, KernelRow
 from tracediff.render.document import printable
-from tracediff.render.focus import Focus, cut_short, stream_name
+from tracediff.render.focus import Focus, cut_short, lead_us, stream_name
 
 Facts = dict[str, str | float]
 MARKS = {1: "▲ ", 0: "◆ ", -1: "▼ "}
@@ -23,20 +23,22 @@ MARKS = {1: "▲ ", 0: "◆ ", -1: "▼ "}
 def render(focus: Focus) -> bytes:
     trace = _Trace()
     root = trace.track(f"{focus.comparison.name} · {focus.name}", child_ordering=TrackDescriptor.EXPLICIT)
+    # A trace has no negative times, so the steps start later if another stream is ahead of the main one.
+    zero_ns = round(lead_us(focus.detail.typical) * 1000)
     for side, step in enumerate(focus.detail.typical):
         track = trace.track(f"{SIDES[side]} step", parent_uuid=root, sibling_order_rank=side)
         facts: Facts = {"file": step.file, "rank": step.rank, "source_ts_us": step.ts_us}
         label = " · ".join(filter(None, (step.label or focus.name, cut_short(step))))
-        trace.slice(track, label, "step", 0, round(step.time_us * 1000), facts)
+        trace.slice(track, label, "step", zero_ns, zero_ns + round(step.time_us * 1000), facts)
         for place, stream in enumerate(np.unique(step.stream).tolist(), 1):
             title = f"{SIDES[side]} {stream_name(step, stream)}"
             # Slices on a track must nest, so a call that overlaps the one before takes another of the same name.
             ends_ns: dict[int, int] = {}
-            for name, row, start_ns, end_ns in _calls(step, stream, focus.phase.kernels):
+            for name, row, start_ns, end_ns in _calls(step, stream, focus.phase.kernels, zero_ns):
                 lane = next((lane for lane, busy_ns in ends_ns.items() if busy_ns <= start_ns), None)
                 lane = lane or trace.track(title, parent_uuid=root, sibling_order_rank=2 * place + side)
                 ends_ns[lane] = end_ns
-                facts = {"source_ts_us": round(step.ts_us + start_ns / 1000, 3)}
+                facts = {"source_ts_us": round(step.ts_us + (start_ns - zero_ns) / 1000, 3)}
                 if row and row.notable:
                     facts |= {"row": row.name, "class": row.kernel_class, "change": row.change}
                     facts |= {"impact_us": row.impact_us}
@@ -46,9 +48,11 @@ def render(focus: Focus) -> bytes:
     return trace.builder.serialize()
 
 
-def _calls(step: StepCalls, stream: int, rows: list[KernelRow]) -> Iterator[tuple[str, KernelRow | None, int, int]]:
+def _calls(
+    step: StepCalls, stream: int, rows: list[KernelRow], zero_ns: int
+) -> Iterator[tuple[str, KernelRow | None, int, int]]:
     for call in np.flatnonzero(step.stream == stream).tolist():
-        start_ns, row = round(step.start_us[call] * 1000), step.row[call]
+        start_ns, row = zero_ns + round(step.start_us[call] * 1000), step.row[call]
         end_ns = start_ns + round(step.duration_us[call] * 1000)
         yield step.names[step.name[call]], rows[row] if row >= 0 else None, start_ns, end_ns
 

@@ -76,7 +76,7 @@ def _step_times(ax: Axes, focus: Focus, column: str, title: str, label: str) -> 
         entries[side] = Line2D([], [], color=colour, marker=marker, linestyle="")
         for rows, face in ((table["compared"], colour), (~table["compared"], "none")):
             x, y = table[column][rows], table["time_us"][rows] / divisor
-            ax.plot(x, y, marker, color=colour, mfc=face, ms=2 if many else 4.5, mew=0.8, alpha=0.7, rasterized=many)
+            ax.plot(x, y, marker, color=colour, mfc=face, ms=2 if many else 4.5, mew=0.8, alpha=0.85, rasterized=many)
     if not all(table["compared"].all() for table in focus.detail.steps):
         entries["not compared"] = Line2D([], [], color=style.GREY, marker="o", mfc="none", linestyle="")
     if every.max() > LOG_RATIO * median(every) and every.min() > 0:

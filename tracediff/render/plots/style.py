@@ -34,7 +34,7 @@ CLASS_COLOURS = {
     "other": "#997700",
 }
 GREY, SLOWER, FASTER = "#8A8F98", "#D55E00", "#0077BB"
-SIDE_COLOURS = (GREY, "#7B52E0")
+SIDE_COLOURS = (GREY, "#8F66F0")
 SMALL = 9
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 """For any text that may hold something from a trace."""

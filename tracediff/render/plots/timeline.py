@@ -14,7 +14,7 @@ from tracediff.diff.detail import StepCalls
 from tracediff.diff.result import SIDES
 from tracediff.errors import SelectionError
 from tracediff.parse.trace import Floats
-from tracediff.render.focus import Focus, cut_short, stream_name
+from tracediff.render.focus import Focus, cut_short, lead_us, stream_name
 from tracediff.render.numbers import duration, unit_of
 from tracediff.render.plots import style
 
@@ -88,7 +88,7 @@ def timeline(ax: Axes, focus: Focus, index: int | None = None) -> Axes:
 
 def _whole(steps: tuple[StepCalls, StepCalls]) -> tuple[list[float], tuple[float, float]]:
     end_us = max((step.start_us + step.duration_us).max(initial=step.time_us) for step in steps)
-    return [0.0, 0.0], (0.0, 1.005 * end_us or 1.0)
+    return [0.0, 0.0], (-lead_us(steps), 1.005 * end_us or 1.0)
 
 
 def _close_up(focus: Focus, index: int) -> tuple[list[float], tuple[float, float]]:
