@@ -38,7 +38,7 @@ def test_byte_order_mark_and_crlf_change_nothing(between):
 
 
 def test_an_unknown_key_is_told_from_no_change(between):
-    assert not between("", entry(KEY, "New"), key="misspelt").known
+    assert not between("[]", entry(KEY, "New"), key="misspelt").known
 
 
 @pytest.mark.parametrize(
@@ -56,13 +56,15 @@ def test_an_unknown_key_is_told_from_no_change(between):
 )
 def test_misaligned_keys_get_their_line(between, right, wrong, line):
     with pytest.raises(InputError, match=f"current.yaml: line {line}: .*indentation"):
-        between("", entry(KEY, "Old") + entry("other", "New").replace(right, wrong))
+        between("[]", entry(KEY, "Old") + entry("other", "New").replace(right, wrong))
 
 
-@pytest.mark.parametrize("content", [b"\xff\x00\x01", "a: b", "- text"])
-def test_another_kind_of_file_is_named(between, content):
+@pytest.mark.parametrize(
+    "content", [b"\xff\x00\x01", "a: b", "- text", "", "- description: &a [*a]", "[" * 100_000], ids=range(6)
+)
+def test_an_empty_endless_or_other_kind_of_file_is_named(between, content):
     with pytest.raises(InputError, match=r"base\.yaml: "):
-        between(content, "")
+        between(content, "[]")
 
 
 def test_the_real_changelog(corpus, between):

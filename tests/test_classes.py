@@ -176,3 +176,19 @@ def test_a_bad_rules_file_is_named_with_the_cause(tmp_path, content, cause):
         file.write_bytes(content)
     with pytest.raises(InputError, match=rf"mine\.toml: .*{cause}"):
         load_rules(file)
+
+
+@pytest.mark.parametrize("words", ["FastPath", "fast_path, other", "ns::FastPathKernel", "FAST-PATH."])
+def test_words_may_be_spelt_as_in_a_trace(tmp_path, words):
+    (file := tmp_path / "rules.toml").write_text(f'[[kernel]]\nwords = "{words}"\nclass = "moe"', "utf-8-sig")
+    rules = load_rules(file)
+    assert [rules.classify(name).kernel_class for name in ("ns::FastPathKernel<8>()", "slow")] == ["moe", "other"]
+
+
+@pytest.mark.parametrize(
+    "line", ['words = "\uff46moe"', "words = " + "[" * 5000, f"pattern = '{'(' * 5000}'"], ids=["wide", "TOML", "regex"]
+)
+def test_words_that_cannot_match_and_endless_nesting_are_refused(tmp_path, line):
+    (file := tmp_path / "rules.toml").write_text(f'[[kernel]]\nclass = "moe"\n{line}', "utf-8")
+    with pytest.raises(InputError, match=r"rules\.toml: "):
+        load_rules(file)

@@ -145,6 +145,18 @@ def test_bad_usage_is_explained(command, options, message):
     assert re.search(f"Error: .*{message}", err)
 
 
+@pytest.mark.parametrize("name", ["caf\udce9", "é b: c"], ids=["Latin-1", "UTF-8"])
+def test_any_path_gives_the_same_figures(command, tmp_path, name):
+    try:
+        (tmp_path / name / name).mkdir(parents=True)
+    except OSError:
+        pytest.skip("this file system refuses the name")
+    (trace := tmp_path / name / name / f"{name}.json").write_bytes(TEXT)
+    assert command("snapshot", trace, "-o", tmp_path / "s").status == 0
+    for given in (trace, tmp_path / name, tmp_path / "s"):
+        assert phases(command(AFTER, given, "--format", "json"))["decode"]["delta_us"] == 0
+
+
 def test_a_trace_is_never_overwritten_by_a_report(command, tmp_path):
     (trace := tmp_path / "t.json").write_bytes(TEXT)
     assert [command(BEFORE, given, "-o", trace).status for given in (trace, tmp_path)] == [2, 2]

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+import tracediff
 from sample_traces.builder import HOST_PID, Builder
 from sample_traces.write_profilers import write_nsight, write_rocpd, write_rocprof_csv, write_rpd
 from tests.recordings import assert_same_run, assert_totals, grids, manifest, small_run, work
@@ -169,6 +170,56 @@ def test_rpd_marker_texts_may_have_their_own_table(tmp_path, expected):
         UPDATE rocpd_api SET args_id = args_id + 500;
     """
     assert_same_run(read(edited(write(write_rpd, tmp_path), script)), expected)
+
+
+@pytest.mark.parametrize("value", ["NULL", "'x'", "x'ff'", "0", "1e300", "-9223372036854775808"])
+@pytest.mark.parametrize(
+    ("writer", "table", "columns"),
+    [
+        (write_nsight, "StringIds", "value"),
+        (write_nsight, "NVTX_EVENTS", "text start end"),
+        (write_rpd, "rocpd_string", "string"),
+        (write_rpd, "rocpd_api", "start end"),
+        (write_rpd, "rocpd_op", "start end"),
+    ],
+)
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_an_odd_cell_costs_no_other_kernel(tmp_path, writer, table, columns, value):
+    path = write(writer, tmp_path)
+    clean = tracediff.summary(path).result.runs[0].run.kernel_count
+    for column in columns.split():
+        edited(path, f'UPDATE {table} SET "{column}" = {value} WHERE rowid = (SELECT min(rowid) FROM {table})')
+        assert tracediff.summary(path).result.runs[0].run.kernel_count == clean
+
+
+def test_a_trace_whose_kernels_all_end_before_they_start_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"trace\.db: its times are damaged"):
+        tracediff.load(edited(write(write_rpd, tmp_path), "UPDATE rocpd_op SET end = 0"))
+
+
+def test_a_schema_that_is_not_text_is_damage(tmp_path):
+    path = write(write_rpd, tmp_path)
+    path.write_bytes(path.read_bytes().replace(b"CREATE TABLE", b"CREATE \xffABLE"))
+    with pytest.raises(InputError, match="damaged"):
+        read(path)
+
+
+@pytest.mark.parametrize("delimiter", ";\t")
+def test_a_table_may_have_another_delimiter(tmp_path, expected, delimiter):
+    assert_same_run(read(rewritten(write(write_rocprof_csv, tmp_path), list, delimiter=delimiter)), expected)
+
+
+@pytest.mark.parametrize("column", ["Kernel_Name", "End_Timestamp"])
+def test_a_ranks_table_that_lacks_a_column_is_not_passed_over(tmp_path, column):
+    text = write(write_rocprof_csv, tmp_path).read_text()
+    (tmp_path / "78_kernel_trace.csv").write_text(text.replace(column, "Other"))
+    with pytest.raises(InputError, match=f"78_kernel_trace.csv: .*column {column}"):
+        tracediff.load(tmp_path)
+
+
+def test_an_agent_may_have_any_name(tmp_path):
+    (tmp_path / TABLE).write_text(f"Kernel_Name,Agent_Id,Start_Timestamp,End_Timestamp\nk,{'9' * 5000},1,3\n")
+    assert read(tmp_path / TABLE).work.duration_ns.tolist() == [2]
 
 
 def test_a_table_as_a_spreadsheet_saves_it_is_the_same(tmp_path, expected):

@@ -112,6 +112,11 @@ def test_sglangs_lines_are_a_result_each(tmp_path):
     ]
 
 
+def test_a_broken_character_in_a_models_name_can_still_be_written(tmp_path):
+    path = save(tmp_path / "a.json", output_throughput=1, model_id="m\ud800")
+    assert read_results(path, path).results[0].workload.model == "m?"
+
+
 def test_results_of_different_workloads_are_not_paired(tmp_path):
     base = save(tmp_path / "a.json", output_throughput=1)
     found = read_results(base, save(tmp_path / "b.json", output_throughput=1, max_concurrency=8))

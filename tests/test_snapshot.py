@@ -138,6 +138,9 @@ def test_a_damaged_file_is_refused(command, stored, damage):
         ("0/0/cells/calls.npy", column(lambda values: values[1:])),
         ("0/0/cells/calls.npy", column(lambda values: values + 0.5)),
         ("0/0/cells/calls.npy", column(lambda values: values.astype(object))),
+        ("0/0/cells/calls.npy", lambda content: content.replace(b"}", b"(", 1)),
+        ("0/0/cells/calls.npy", lambda content: content.replace(b",), }" + b" " * 14, b"0" * 14 + b",), }")),
+        ("0/0/steps/tokens.npy", column(lambda values: -values)),
         ("0/0/cells/site.npy", column(lambda values: values + 50)),
     ],
 )

@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tracediff.aggregate.cxx import demangled, parse
@@ -27,6 +28,7 @@ CLASSES: tuple[str, ...] = (
 _CHOICES = {"class": CLASSES, "hint": ("decode", "prefill", "training", "")}
 _ANSWERS = ("class", "library", "hint")
 _KEYS = ("words", "also", "pattern", *_ANSWERS, "example")
+_PLAIN_WORD = re.compile(r"[a-z\d_^-]+")
 _WORD_BREAK = re.compile(r"[^A-Za-z\d]+|(?<=[a-z\d])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
@@ -100,11 +102,10 @@ def _built_in() -> Rules:
 
 def _read(path: str) -> tuple[Rule, ...]:
     try:
-        with open(path, "rb") as file:
-            document = tomllib.load(file)
+        document = tomllib.loads(Path(path).read_text("utf-8-sig"))
     except OSError as error:
         raise InputError(path, f"cannot read the rules: {error.strerror}") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(path, f"not valid TOML: {error}") from error
     if unknown := document.keys() - {"kernel", "label"}:
         raise InputError(path, f"unknown key {min(unknown)!r}; expected [[kernel]] or [[label]] tables")
@@ -115,8 +116,8 @@ def _read(path: str) -> tuple[Rule, ...]:
     for number, table in enumerate(tables, 1):
         try:
             rules.append(_rule(table))
-        except (re.error, OverflowError) as error:
-            raise InputError(path, f"kernel rule {number}: bad pattern {table['pattern']!r}: {error}") from error
+        except (re.error, OverflowError, RecursionError) as error:
+            raise InputError(path, f"kernel rule {number}: bad pattern {table['pattern']!r:.200}: {error}") from error
         except ValueError as error:
             raise InputError(path, f"kernel rule {number}: {error}") from error
     return tuple(rules)
@@ -140,6 +141,8 @@ def _rule(table: dict[str, Any]) -> Rule:
 
 
 def _spellings(text: str) -> tuple[str, ...]:
-    """`all-reduce` stands for both `all_reduce` and `allreduce`."""
-    words = text.lower().split()
-    return tuple(dict.fromkeys(word.replace("-", joint) for word in words for joint in ("_", "")))
+    """`all-reduce` stands for both `all_reduce` and `allreduce`, and so does `AllReduce`, as a trace spells it."""
+    if not text.isascii():
+        raise ValueError(f"words are ASCII letters and digits, not {text!r}; use a pattern")
+    words = [w if _PLAIN_WORD.fullmatch(w) else _words_of(w)[2:-1].replace("_", "-") for w in text.split()]
+    return tuple(dict.fromkeys(word.replace("-", joint) for word in words if word for joint in ("_", "")))

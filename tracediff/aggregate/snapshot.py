@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import Field, dataclass, fields, replace
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Annotated, Any
 
 import msgspec
@@ -32,7 +33,7 @@ from tracediff.aggregate.profile import (
 )
 from tracediff.errors import InputError
 from tracediff.parse.artifacts import SNAPSHOT_INDEX, TraceFile
-from tracediff.parse.source import Source, too_large
+from tracediff.parse.source import Source, readable, too_large
 
 FORMAT_VERSION = 1
 _TABLES: dict[str, type[Columns]] = {
@@ -44,7 +45,8 @@ _TABLES: dict[str, type[Columns]] = {
 }
 _TYPES = {"Ints": np.int64, "Floats": np.float64, "Bools": np.bool_}
 _ZIP_FAULTS = (zipfile.BadZipFile, KeyError, EOFError, OSError, RuntimeError, zlib.error, lzma.LZMAError)
-_FAULTS = (*_ZIP_FAULTS, msgspec.DecodeError, ValueError, TypeError)
+_NPY_FAULTS = (ValueError, TypeError, OverflowError, MemoryError, SyntaxError, TokenError)
+_FAULTS = (*_ZIP_FAULTS, *_NPY_FAULTS, msgspec.DecodeError)
 
 
 class _Facts(msgspec.Struct):
@@ -99,7 +101,9 @@ def write_snapshot(out: IO[bytes], configurations: Iterable[tuple[str, list[Prof
             for number, profile in enumerate(profiles):
                 folder = f"{len(entries)}/{number}"
                 facts = _Facts(*(getattr(profile, field) for field in _Facts.__struct_fields__))
-                facts.file = replace(facts.file, source=replace(facts.file.source, copy=None))
+                old = profile.file.source
+                lasting = Source(readable(old.path), old.member and readable(old.member), old.size)
+                facts.file = replace(profile.file, source=lasting)
                 add_json(f"{folder}/profile.json", facts)
                 for table in _TABLES:
                     for column, values in vars(getattr(profile, table)).items():
@@ -180,6 +184,7 @@ def _check(profile: Profile) -> None:
         "step": range(len(profile.steps)),
         "site": range(len(profile.sites)),
         "stream": range(len(profile.streams)),
+        "calls": range(1, 2**62),
     }
     for name in _TABLES:
         table = getattr(profile, name)
@@ -190,6 +195,7 @@ def _check(profile: Profile) -> None:
                 raise ValueError(f"{name}/{column} does not fit the other columns")
     if (
         len(profile.labels) != len(profile.steps)
+        or (profile.steps.tokens < 0).any()
         or any(use.name not in names or use.shape not in allowed["shape"] for use in profile.gemms)
         or any(size.name not in names for size in profile.launch_sizes)
     ):

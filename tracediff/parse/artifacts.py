@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tracediff.errors import InputError
 from tracediff.parse import layout
-from tracediff.parse.source import MAX_MEMBERS, ZIP_MAGICS, Source
+from tracediff.parse.source import MAX_MEMBERS, ZIP_MAGICS, Source, readable
 
 MAX_NESTING = 3
 """Archives within archives. A CI download of tarballs has two levels."""
@@ -61,7 +61,7 @@ def open_artifact(path: str | os.PathLike[str]) -> Iterator[Artifact]:
     """List what lies at `path`. Its sources outlive the context, but may then be slower to open."""
     root = Path(os.path.abspath(path))
     with _listed(os.fspath(path), "a trace, or a folder, .zip or .tar.gz of traces") as listing:
-        yield listing.artifact(root.name) if listing else _single_file(root, _on_disk(root))
+        yield listing.artifact(readable(root.name)) if listing else _single_file(root, _on_disk(root))
 
 
 @contextmanager
@@ -88,8 +88,8 @@ def _listed(given: str, wanted: str) -> Iterator[_Listing | None]:
         yield listing
 
 
-def looks_like_trace(path: Path) -> bool:
-    head = _head(_on_disk(path)) or b""
+def looks_like_trace(file: Path | Source) -> bool:
+    head = _head(file if isinstance(file, Source) else _on_disk(file)) or b""
     return bool(_TRACE_HEAD.search(head)) and not is_snapshot(head)
 
 
@@ -114,20 +114,20 @@ def _head(source: Source) -> bytes | None:
 def _single_file(path: Path, source: Source) -> Artifact:
     if not source.size:
         raise InputError(source.name, "the file is empty; export or download the trace again")
-    name = layout.stem(path.name)
-    beside = [path.with_name(f"{name}_capture{path.name.removeprefix(name)}")]
+    stem = layout.stem(path.name)
+    name, beside = readable(stem), [path.with_name(f"{stem}_capture{path.name.removeprefix(stem)}")]
     with suppress(OSError):
         for pattern in ("*capture*", *(f"{folder}/*" for folder in layout.CAPTURE_FOLDERS)):
             found = sorted(path.parent.glob(pattern))
             beside += [p for p in found if layout.passed_over(_relative(p, path.parent)) == layout.CAPTURE]
     captures = [p for p in beside if p != path and os.path.isfile(p)]
-    files = _trace_files([(source, layout.place("/".join(path.parts[-3:])))])
+    files = _trace_files([(source, layout.place(readable("/".join(path.parts[-3:]))))])
     skipped = [(_relative(p, path.parent), layout.CAPTURE) for p in captures]
     return Artifact(name, [Configuration(name, files, [_on_disk(p) for p in captures])], skipped)
 
 
 def _relative(path: Path, folder: Path) -> str:
-    return path.relative_to(folder).as_posix()
+    return readable(path.relative_to(folder).as_posix())
 
 
 def _trace_files(found: list[tuple[Source, layout.Place]]) -> list[TraceFile]:
@@ -216,7 +216,8 @@ class _Listing:
         for name, size in archive.members(plain).items():
             member = f"{archive.member}/{name}" if archive.member else name
             copy = None if str(plain) == archive.path else (str(plain), name)
-            self.add(prefix + name, None if size is None else Source(archive.path, member, size, copy), depth + 1)
+            source = None if size is None else Source(archive.path, member, size, copy)
+            self.add(prefix + readable(name), source, depth + 1)
         return True
 
     def artifact(self, root: str) -> Artifact:
@@ -235,7 +236,8 @@ class _Listing:
                 runs[place.folders].append((self.sources[name], place))
         if not likely:
             self._refuse_analysis(root)
-        if not runs or (len(runs) > 1 and not likely):
+        only_results = not likely and all(name.endswith(".json") for name in self.sources.keys() - self.skipped.keys())
+        if not runs or (only_results and len(runs) > 1):
             reasons = Counter(self.skipped.get(name, "not a trace") for name in self.sources | self.skipped)
             counts = ", ".join(f"{n} × {reason}" for reason, n in reasons.most_common())
             raise InputError(

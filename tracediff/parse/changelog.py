@@ -14,6 +14,7 @@ from tracediff.parse.source import Source
 if TYPE_CHECKING:
     from yaml import Node
 
+MAX_DEPTH = 20
 _FIELDS = ("config-keys", "description", "pr-link")
 
 
@@ -45,36 +46,47 @@ def _entries(file: str, key: str) -> list[Entry]:
     def misaligned(node: Node, what: str) -> InputError:
         return InputError(file, f"line {node.start_mark.line + 1}: {what}; check the indentation")
 
-    def texts(node: Node) -> tuple[str, ...]:
+    def texts(node: Node, met: set[int]) -> tuple[str, ...]:
         if isinstance(node, yaml.ScalarNode):
             return (node.value.strip(),) if node.value else ()
+        if id(node) in met:  # aliases can loop, or multiply without bound
+            raise InputError(file, f"line {node.start_mark.line + 1}: one value uses this list more than once")
+        met.add(id(node))
         if isinstance(node, yaml.SequenceNode):
-            return tuple(text for item in node.value for text in texts(item))
+            return tuple(text for item in node.value for text in texts(item, met))
         # YAML reads an unquoted `- Fix: the cache` as a mapping.
         for name, _ in node.value:
             if name.value in _FIELDS:
                 raise misaligned(name, f"`{name.value}` lies inside another key")
-        return tuple(": ".join(texts(name) + texts(value)) for name, value in node.value)
+        return tuple(": ".join(texts(name, met) + texts(value, met)) for name, value in node.value)
 
     # Nodes rather than values: they keep line numbers, and the repeated keys that a lost `-` leaves.
     try:
         with Source(file).open() as stream:
-            root = yaml.compose(stream, yaml.CSafeLoader)
+            content = stream.read()
+        depth = 0
+        for event in yaml.parse(content, yaml.CSafeLoader):  # composing recurses in C, with no limit of its own
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise InputError(file, f"it is nested more than {MAX_DEPTH} deep")
+        root = yaml.compose(content, yaml.CSafeLoader)
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise InputError(file, f"{where}{error.problem}; check the indentation and quotes") from None
     except yaml.YAMLError as error:
         raise InputError(file, f"it is not YAML text ({str(error).splitlines()[0]})") from None
-    if root and not isinstance(root, yaml.SequenceNode):
+    if root is None:  # as a failed `git show` leaves it; every entry of the other version would count as a change
+        raise InputError(file, "the file is empty; a changelog with no entries is written []")
+    if not isinstance(root, yaml.SequenceNode):
         raise misaligned(root, "a changelog is a list of entries that start with `- config-keys:`")
 
     entries = []
-    for entry in root.value if root else []:
+    for entry in root.value:
         fields = {}
         for name, value in entry.value if isinstance(entry, yaml.MappingNode) else []:
             if str(name.value) in fields:
                 raise misaligned(name, f"`{name.value}` appears twice in one entry")
-            fields[str(name.value)] = texts(value)
+            fields[str(name.value)] = texts(value, set())
         keys, descriptions, links = (fields.get(name, ()) for name in _FIELDS)
         if not (keys and descriptions):
             raise misaligned(entry, "an entry needs `config-keys` and `description`")

@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tracediff.parse.trace import Events, Ints, Size, no_ints
+from tracediff.parse.trace import Bools, Events, Ints, Size, no_ints
 
 BATCH_ROWS = 1 << 16
+MAX_NS = 4 * 10**18
+"""The year 2096. The sum of two such times still fits in 64 bits."""
 Query = Callable[[str], list[tuple[Any, ...]]]
 Kind = TypeVar("Kind")
 
@@ -57,10 +59,17 @@ def collect(batches: Iterable[Sequence[Ints]], describe: Callable[..., Kind | No
         for part, column in zip(parts, (kind, start_ns, duration_ns, correlation), strict=True):
             part.append(np.ascontiguousarray(column))
     events = Events(*(np.concatenate(parts.pop(0)) for _ in range(4)))
+    # A damaged time would overflow every sum. It becomes a negative duration, which later stages set aside.
+    damaged = ~(_in_range(events.start_ns) & _in_range(events.duration_ns))
+    events.start_ns[damaged], events.duration_ns[damaged] = 0, -1
     kinds = Numbering()
     described = [describe(*row) for row in numbering]
     events.kind = np.array([-1 if kind is None else kinds[kind] for kind in described], np.int64)[events.kind]
     return kinds.value_of, events.take(events.kind >= 0) if None in described else events
+
+
+def _in_range(times_ns: Ints) -> Bools:
+    return (times_ns > -MAX_NS) & (times_ns < MAX_NS)
 
 
 def mix(values: Ints) -> Ints:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tracediff.errors import InputError
-from tracediff.parse.columns import Numbering, select
+from tracediff.parse.columns import MAX_NS, Numbering, select
 from tracediff.parse.source import Source
-from tracediff.parse.trace import Ints
+from tracediff.parse.trace import Ints, Label
 
 
 class Database:
@@ -34,6 +34,18 @@ class Database:
     def column(self, table: str, *spellings: str) -> str:
         """The first of `spellings` that the table has, or else NULL."""
         return next((name for name in spellings if self.has(table, name)), "NULL")
+
+    def strings(self, table: str, column: str) -> dict[int, str]:
+        """By id. SQLite lets any column hold any type."""
+        return dict(self.query(f"SELECT id, CAST({column} AS TEXT) FROM {table} WHERE {column} IS NOT NULL"))
+
+    def labels(self, text: str, process: str, rows: str, where: str = "1") -> list[Label]:
+        """Less those that never ended."""
+        ranges = self.query(
+            f"SELECT CAST(ifnull({text}, '') AS TEXT), CAST(start AS INTEGER), CAST(end AS INTEGER), {process} "
+            f"FROM {rows} WHERE start > -{MAX_NS} AND end BETWEEN start AND {MAX_NS} AND {where}"
+        )
+        return [Label(*row) for row in ranges]
 
     def gpu_names(self, sql: str) -> dict[str, str]:
         """As a recording's metadata."""
@@ -59,6 +71,6 @@ def opened(source: Source) -> Iterator[Database]:
         try:
             with closing(sqlite3.connect(uri, uri=True)) as connection:
                 yield Database(source.name, connection)
-        except sqlite3.Error as e:
-            cause = "is cut short or damaged" if "malformed" in str(e) else "cannot be read"
+        except (sqlite3.Error, UnicodeDecodeError) as e:  # SQLite's message may quote damaged bytes
+            cause = "is cut short or damaged" if "malformed" in repr(e) else "cannot be read"
             raise InputError(source.name, f"the database {cause} ({e})") from None

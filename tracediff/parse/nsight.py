@@ -8,7 +8,7 @@ from tracediff.parse.columns import collect, join, launch_sizes
 from tracediff.parse.database import Database
 from tracediff.parse.roles import is_launch
 from tracediff.parse.slices import accept_loss
-from tracediff.parse.trace import Dispatch, Events, HostCall, Label, ReadOptions, Recording
+from tracediff.parse.trace import Dispatch, Events, HostCall, ReadOptions, Recording
 
 KERNEL, MEMCPY, MEMSET, RUNTIME, GRAPH = (
     f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "MEMCPY", "MEMSET", "RUNTIME", "GRAPH_TRACE")
@@ -26,7 +26,7 @@ def read(db: Database, options: ReadOptions) -> Recording:
     recording = Recording()
     if db.has(GRAPH) and db.query(f"SELECT 1 FROM {GRAPH} LIMIT 1"):
         recording.notes, recording.partial = accept_loss(db.file, NOT_BY_NODE, options), True
-    strings = dict(db.query("SELECT id, value FROM StringIds"))
+    strings = db.strings("StringIds", "value")
 
     def kernel(name: int, device: int, stream: int, process: int, *sizes: int) -> Dispatch:
         grid, block = launch_sizes(sizes, in_threads=False)
@@ -65,10 +65,8 @@ def read(db: Database, options: ReadOptions) -> Recording:
     recording.host_calls, recording.launches = collect(calls, call)
     if db.has("NVTX_EVENTS"):
         text, text_id = db.column("NVTX_EVENTS", "text"), db.column("NVTX_EVENTS", "textId")
-        ranges = db.query(
-            f"SELECT {text}, {text_id}, start, end, {_process('globalTid')} FROM NVTX_EVENTS WHERE end >= start"
-        )
-        recording.labels = [Label(row[0] or strings.get(row[1], ""), *row[2:]) for row in ranges]
+        either = f"ifnull(nullif({text}, ''), (SELECT value FROM StringIds WHERE id = {text_id}))"
+        recording.labels = db.labels(either, _process("globalTid"), "NVTX_EVENTS")
     if db.has("TARGET_INFO_GPU", "name"):
         recording.metadata = db.gpu_names("SELECT name FROM TARGET_INFO_GPU")
     return recording

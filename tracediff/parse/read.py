@@ -20,6 +20,8 @@ _TRACE_SUFFIXES = (
     ".sqlite",
     ".db",
     ".rpd",
+    "kernel_trace.csv",
+    "kernel_trace.csv.gz",
 )
 
 
@@ -28,7 +30,10 @@ def read_traces(source: Source, options: ReadOptions) -> list[Trace]:
     reader: Callable[[Source, ReadOptions], Recording] = import_module(
         f"tracediff.parse.{_reader(source, options)}"
     ).read
-    return split_gpus(reader(source, options))
+    traces = split_gpus(reader(source, options))
+    if any((trace.work.duration_ns < 0).all() for trace in traces):
+        raise InputError(source.name, "its times are damaged: every event of a GPU ends before it starts")
+    return traces
 
 
 def _reader(source: Source, options: ReadOptions) -> str:
@@ -51,6 +56,8 @@ def _reader(source: Source, options: ReadOptions) -> str:
         return "perfetto" if options.engine == "trace-processor" else "chrome"
     if b"kernel_name" in text.partition(b"\n")[0].lower():
         return "rocprof_csv"
+    if text and "kernel_trace.csv" in source.name[-19:]:
+        raise refusal(source.name, "its first line is not rocprofv3's header, with the column Kernel_Name")
     if not text:
         raise refusal(source.name, "the file is empty")
     if text.startswith(b"version https://git-lfs"):

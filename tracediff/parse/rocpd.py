@@ -5,7 +5,7 @@ from __future__ import annotations
 from tracediff.parse.columns import collect, join, launch_sizes
 from tracediff.parse.database import Database
 from tracediff.parse.roles import is_launch
-from tracediff.parse.trace import Dispatch, HostCall, Label, Recording
+from tracediff.parse.trace import Dispatch, HostCall, Recording
 
 SIZES = ["grid_x", "grid_y", "grid_z", "workgroup_x", "workgroup_y", "workgroup_z"]
 
@@ -16,7 +16,12 @@ def read(db: Database) -> Recording:
     def columns(view: str, *more: str) -> list[str]:
         # A launch and its work share `stack_id`; `corr_id` is an id that the program may set.
         times = ["start", "end - start", db.column(view, "stack_id", "correlation_id", "corr_id")]
-        return [*times, "number(name)", db.column(view, "pid"), *(db.column(view, *c.split()) for c in more)]
+        return [
+            *times,
+            "number(CAST(ifnull(name, 'unknown') AS TEXT))",
+            db.column(view, "pid"),
+            *(db.column(view, *c.split()) for c in more),
+        ]
 
     def kernel(name: int, process: int, device: int, stream: int, *sizes: int) -> Dispatch:
         return Dispatch(db.numbered[name], device, stream, True, *launch_sizes(sizes, in_threads=True), process)
@@ -38,8 +43,7 @@ def read(db: Database) -> Recording:
     if db.has("regions"):
         data = db.column("regions", "extdata")
         text = f"ifnull(CASE WHEN json_valid({data}) THEN json_extract({data}, '$.message') END, name)"
-        markers = db.query(f"SELECT CAST({text} AS TEXT), start, end, pid FROM regions WHERE category LIKE 'MARKER%'")
-        recording.labels = [Label(*row) for row in markers]
+        recording.labels = db.labels(text, "pid", "regions", "category LIKE 'MARKER%'")
     if db.has("rocpd_info_agent", "type", "product_name"):
         recording.metadata = db.gpu_names("SELECT product_name FROM rocpd_info_agent WHERE type = 'GPU'")
     return recording

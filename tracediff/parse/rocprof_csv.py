@@ -30,7 +30,7 @@ def read(source: Source, options: ReadOptions) -> Recording:
 
     def agent(index: int) -> Id:
         name = text[index].removeprefix("Agent ") if index >= 0 else "0"
-        return int(name) if name.isdecimal() else name
+        return int(name) if name.isdecimal() and len(name) < 20 else name
 
     def kernel(name: int, device: int, stream: int, *sizes: int) -> Dispatch:
         return Dispatch(text[name], agent(device), stream, True, *launch_sizes(sizes, in_threads=True))
@@ -84,9 +84,13 @@ class _Tables:
             return
         lines = self._whole_lines(source)
         try:
-            header = [name.strip().lower() for name in next(csv.reader(lines), [])]
+            first = next(lines, "")
+            header = [name.strip().lower() for name in _cells(first, first)]
             # A table of counters names kernels too, once for each counter.
-            if not {texts[0], *TIMES[:2]} <= set(header) or "counter_name" in header:
+            missing = {texts[0], *TIMES[:2]} - set(header)
+            if missing and "_trace.csv" in PurePath(source.name).name:
+                raise InputError(source.name, f"the table has no column {min(missing).title()}")
+            if missing or "counter_name" in header:
                 raise NotATraceError(source.name, "not a trace: a table, but not a trace table of rocprofv3")
             wanted = [*TIMES, *texts, *numbers]
             places = [next((header.index(n) for n in names.split() if n in header), None) for names in wanted]
@@ -97,7 +101,7 @@ class _Tables:
                     chain([line], lines),
                     dtype=np.int64,
                     comments=None,
-                    delimiter=",",
+                    delimiter=_delimiter(first),
                     quotechar='"',
                     converters=converters,
                     usecols=used,
@@ -116,7 +120,7 @@ class _Tables:
                 for line in text:
                     if line[-1] != "\n" and header and not _is_whole(line, previous, header):
                         raise EOFError
-                    if line.lstrip(", \n") and line != header:  # Joined tables repeat the header.
+                    if line.lstrip(",;\t \n") and line != header:  # Joined tables repeat the header.
                         header, previous = header or line, line
                         yield line
             except EOFError:
@@ -124,9 +128,18 @@ class _Tables:
                 self.recording.partial = True
 
 
+def _delimiter(header: str) -> str:
+    """A spreadsheet may have saved the table with semicolons or tabs."""
+    return max(",;\t", key=header.count)
+
+
+def _cells(line: str, header: str) -> list[str]:
+    return next(csv.reader([line], delimiter=_delimiter(header)))
+
+
 def _is_whole(line: str, previous: str, header: str) -> bool:
     """For a last row that has no line end, which an editor may have taken."""
-    names, before, cells = (next(csv.reader([text])) for text in (header, previous, line))
+    names, before, cells = (_cells(text, header) for text in (header, previous, line))
     ends_in_time = names[-1].lower() in TIMES[:2] and previous != header
     digits = len(before[-1]) if ends_in_time else 1
     return line.count('"') % 2 == 0 and len(cells) == len(names) and len(cells[-1]) >= digits

@@ -7,7 +7,7 @@ import re
 from tracediff.parse.columns import collect, launch_sizes
 from tracediff.parse.database import Database
 from tracediff.parse.roles import is_launch
-from tracediff.parse.trace import Dispatch, HostCall, Label, Recording
+from tracediff.parse.trace import Dispatch, HostCall, Recording
 
 SIZES = ["gridX", "gridY", "gridZ", "workgroupX", "workgroupY", "workgroupZ"]
 # A kernel that is replayed from a graph is a "Task".
@@ -18,7 +18,7 @@ GRID_IN_THREADS = ("hipExtModuleLaunchKernel", "hipHccModuleLaunchKernel")
 
 def read(db: Database) -> Recording:
     recording = Recording()
-    strings = dict(db.query("SELECT id, string FROM rocpd_string"))
+    strings = db.strings("rocpd_string", "string")
 
     def dispatch(
         name: int, op_type: int, gpu: int, queue: int, api: int = -1, pid: int = -1, *sizes: int
@@ -52,9 +52,6 @@ def read(db: Database) -> Recording:
     recording.host_calls, recording.launches = collect(calls, call)
     if db.has("rocpd_api"):
         texts = "rocpd_ustring" if db.has("rocpd_ustring") else "rocpd_string"
-        markers = db.query(
-            f"SELECT string, start, end, pid FROM rocpd_api JOIN {texts} s ON s.id = args_id "
-            "WHERE end >= start AND apiName_id IN (SELECT id FROM rocpd_string WHERE string = 'UserMarker')"
-        )
-        recording.labels = [Label(*row) for row in markers]
+        is_marker = "apiName_id IN (SELECT id FROM rocpd_string WHERE string = 'UserMarker')"
+        recording.labels = db.labels("string", "pid", f"rocpd_api JOIN {texts} s ON s.id = args_id", is_marker)
     return recording

@@ -15,7 +15,7 @@ from typing import Any
 from tracediff.errors import InputError
 from tracediff.parse.artifacts import open_files
 from tracediff.parse.layout import natural, without_run_ids
-from tracediff.parse.source import Source
+from tracediff.parse.source import Source, readable
 
 MAX_RESULT_BYTES = 256 << 20
 """A result that keeps every generated text has some tens of MB."""
@@ -117,7 +117,7 @@ def read_regression_report(path: str | os.PathLike[str]) -> ServingResults:
     results = []
     for number, row in enumerate(chain.from_iterable(lists), 1):
         try:
-            label = str(row.get("model") or "")
+            label = _text(row.get("model"))
             sizes = _count(row.get("isl")), _count(row.get("osl")), _count(row.get("conc"))
             base, current = (
                 Figures(*(_figure((row["metrics"].get(key) or {}).get(side)) for key in _KEYS))
@@ -177,7 +177,7 @@ def _workload(data: dict[str, Any], file: str) -> Workload:
         _count(asked.get("random_input_len")) or named.isl,
         _count(asked.get("random_output_len")) or named.osl,
         concurrency or named.concurrency,
-        named.model if named.isl else str(data.get("benchmark_model_name") or ""),
+        named.model if named.isl else _text(data.get("benchmark_model_name")),
     )
     if workload.isl or not (requests := _count(data.get("completed"))):
         return workload
@@ -196,7 +196,7 @@ def _records(path: str, notes: list[str]) -> Iterator[tuple[str, dict[str, Any]]
                 try:
                     yield from ((name, data) for data in _load(files[name]))
                 except InputError as error:
-                    notes.append(f"Passed over {Path(os.path.abspath(path)).name}/{name}: {error.cause}.")
+                    notes.append(f"Passed over {readable(Path(os.path.abspath(path)).name)}/{name}: {error.cause}.")
 
 
 def _load(source: Source) -> list[dict[str, Any]]:
@@ -220,7 +220,11 @@ def _load(source: Source) -> list[dict[str, Any]]:
 def _model(data: dict[str, Any]) -> str:
     server = data.get("server_info")
     served = server.get("model_path") if isinstance(server, dict) else None
-    return Path(str(data.get("model_id") or served or "")).name
+    return Path(_text(data.get("model_id") or served)).name
+
+
+def _text(value: Any) -> str:
+    return str(value or "")[:200].encode(errors="replace").decode()  # JSON can spell half a character
 
 
 def _figure(value: Any) -> float | None:

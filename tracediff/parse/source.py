@@ -59,7 +59,7 @@ class Source:
 
     @property
     def name(self) -> str:
-        return f"{self.path}/{self.member}" if self.member else self.path
+        return readable(f"{self.path}/{self.member}" if self.member else self.path)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -116,6 +116,11 @@ class Source:
             raise InputError(self.name, f"the compressed data is damaged ({e})") from None
         except OSError as e:
             raise InputError(self.name, (e.strerror or str(e)).lower()) from None
+
+
+def readable(path: str) -> str:
+    """A path need not be UTF-8, but a report must."""
+    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _starts_with(stream: IO[bytes], magic: bytes | tuple[bytes, ...]) -> bool:
