@@ -79,6 +79,7 @@ def test_moe_rows_are_told_apart_by_their_tag(compare):
     report = compare(MOE, MOE.replace("flydsl_moe2_t32,27.5", "cktile_moe2,55"))
     first, second = report.kernels.itertuples()
     assert (first.percent, first.base_backend, first.current_backend) == (100, "flydsl", "flydsl+cktile")
+    assert "_t32 → flydsl_moe2_t64" in str(compare(MOE, MOE.replace("moe2_t32,27.5", "moe2_t64,55")))
     assert (second.change, second.current_backend) == ("unchanged", "ck")
 
 
@@ -154,6 +155,13 @@ def test_aiter_tables_in_folders_are_paired_by_name(tmp_path):
         tracediff.compare(tmp_path / "old", tmp_path / "new")
 
 
+def test_a_report_never_overwrites_a_table_in_a_folder(tmp_path):
+    old, _ = (write(tmp_path / side / "tuned.csv", GEMM) for side in ("old", "new"))
+    with pytest.raises(tracediff.InputError, match="would be overwritten"):
+        tracediff.compare(tmp_path / "old", tmp_path / "new").save(old)
+    assert old.read_text() == GEMM
+
+
 def continental(text):
     return re.sub(r"(?<=\d)\.(?=\d)", ",", text.replace(",", ";"))
 
@@ -169,6 +177,7 @@ def continental(text):
         lambda text: text.replace(",", "\t"),
         lambda text: text.replace(",", " , "),
         lambda text: text.upper(),
+        lambda text: text.replace("7168", "7\u202f168") + "Total,,,,,,,,1247.875,,\n",
         lambda text: text.replace("256,", "256.0,"),
         lambda text: "Tuned GEMMs,,\n\n" + text.replace("\n", ",,\n,,,\n\n"),
         lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),

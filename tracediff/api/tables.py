@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from tracediff.api.inputs import Contents, is_csv, open_path, select
 from tracediff.api.options import Path, listed
-from tracediff.api.output import Output
+from tracediff.api.output import Output, refuse_to_overwrite
 from tracediff.api.selection import check
 from tracediff.diff.result import Verdict
 from tracediff.diff.tables import TablePart, TableResult, TimingRow, compare_tables, rows_of, verdict_of, worst_first
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 class TableReport(Output):
     """Two sets of timing tables, compared. It displays itself; tables are DataFrames, with times in µs."""
 
-    def __init__(self, result: TableResult) -> None:
-        self.result = result
+    def __init__(self, result: TableResult, files: Sequence[str]) -> None:
+        self.result, self._files = result, files
         self.errors: list[str] = []
 
     @property
@@ -72,7 +72,11 @@ class TableReport(Output):
             if (parts := [part for part in c.phases if not phases or part.phase in phases])
             and (not classes or parts[0].kernels[0].kernel_class in classes)
         ]
-        return TableReport(replace(self.result, comparisons=kept, verdict=verdict_of(rows_of(kept))))
+        return TableReport(replace(self.result, comparisons=kept, verdict=verdict_of(rows_of(kept))), self._files)
+
+    def save(self, path: Path, top: int | None = None, format: str | None = None) -> None:
+        refuse_to_overwrite([path], self._files)
+        super().save(path, top, format)
 
     def _document(self, top: int | None) -> list[Block]:
         return layout.document(self.result, top)
@@ -106,7 +110,7 @@ def report_tables(sides: Sequence[list[Contents]], threshold: float) -> TableRep
         more = f" and {len(names) - 3:,} more" * (len(names) > 3)
         result.notes.append(f"Passed over, as they are no timing tables: {', '.join(names[:3])}{more}.")
     result.skipped = [file for side in sides for contents in side for file in contents.skipped] + skipped
-    return TableReport(result)
+    return TableReport(result, [table.path for table in (*base, *current)])
 
 
 def read_tuned(paths: Path | Sequence[Path]) -> list[TimingTable]:

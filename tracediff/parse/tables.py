@@ -6,6 +6,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ _HEAD_BYTES = 16 << 10
 _MISSING = {"", "nan", "none", "null", "n/a", "na", "#n/a", "-"}
 _FLAGS = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no": False, "0": False, "0.0": False}
 _GFX_OF_CUS = {cus: gfx for gfx, cus in AMD_GPUS.values()}
+_REMARK = re.compile(r"#|(grand )?total$", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*")
 _DECIMAL = re.compile(r"[+-]?[\d.,' ]*([.,])\d+(?:e[+-]?\d+)?")
 
@@ -43,6 +45,8 @@ class Timing:
 @dataclass
 class TimingTable:
     file: str
+    """For reports: without the folders above what the user gave."""
+    path: str
     kind: TableKind
     columns: list[str]
     rows: list[Timing]
@@ -64,7 +68,7 @@ def is_table(source: Source) -> bool:
 
 
 def read_table(source: Source, name: str) -> TimingTable:
-    """`name` is for reports. The table has no rows if it lists shapes without times."""
+    """The table has no rows if it lists shapes without times."""
     with source.open() as stream:
         text = _text(stream.read())
     header = _header(text)
@@ -79,7 +83,7 @@ def read_table(source: Source, name: str) -> TimingTable:
     kind, columns = header.kind, header.columns
     if twice := [column for column in (*kind.key, *kind.times) if columns.count(column) > 1]:
         raise InputError(source.name, f"the header has the column {twice[0]} twice")
-    table = TimingTable(name, kind, columns, [])
+    table = TimingTable(name, source.path, kind, columns, [])
     if not kind.times.keys() & columns:
         return table
     records = list(_records(source.name, text, header))
@@ -111,15 +115,15 @@ def _column_names(cells: list[str]) -> list[str]:
 
 def _records(file: str, text: str, header: _Header) -> Iterator[tuple[int, dict[str, str]]]:
     columns = header.columns
-    # Rows that were added by hand may lack the last columns, but a row that ends in its time may be cut short.
+    # A spreadsheet may drop the empty cells at the end of a row. A row that ends in its time may be cut short.
     least = min(max(columns.index(time) for time in header.kind.times if time in columns) + 2, len(columns))
     lines = islice(io.StringIO(text, newline=""), header.line, None)
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
     line = header.line + 1
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row]
-            if any(cells) and not cells[0].startswith("#") and _column_names(cells[:3]) != columns[:3]:
+            cells = [" ".join(unicodedata.normalize("NFKC", cell).split()) for cell in row]
+            if any(cells) and not _REMARK.match(cells[0]) and _column_names(cells[:3]) != columns[:3]:
                 if len(cells) < least or any(cells[len(columns) :]):
                     raise csv.Error(f"it has {len(cells)} cells where the header has {len(columns)}")
                 yield line, dict(zip(columns, cells + [""] * len(columns), strict=False))
@@ -142,7 +146,7 @@ def _decimal_mark(records: list[dict[str, str]], header: _Header) -> str:
 
 
 def _plain(cell: str) -> str:
-    return " ".join(cell.lower().replace("’", "'").replace("−", "-").split())
+    return cell.lower().replace("’", "'").replace("−", "-")
 
 
 def _number(column: str, cell: str, mark: str, whole: bool = False) -> float:

@@ -41,8 +41,12 @@ class Gemms:
         return dict(zip(names, short_names(names), strict=True))
 
     def kernel(self, measured: Measured) -> str:
-        first, *rest = (self.short[name] for name in measured.use.names())
-        return " + ".join([first, *rest]) if len(rest) < 2 else f"{first} + {len(rest)} more"
+        """A helper follows a plus, and another kernel for some of the calls an "or"."""
+        use = measured.use
+        first, *rest = sorted(use.names(), key=lambda name: not use.calls[name])
+        if len(rest) > 1:
+            return f"{self.short[first]} and {len(rest)} more"
+        return self.short[first] + "".join(f" {'or' if use.calls[name] else '+'} {self.short[name]}" for name in rest)
 
 
 def document(configurations: Sequence[Gemms], notes: Sequence[str], top: int | None) -> list[Block]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
+from tracediff.aggregate.names import short_names
 from tracediff.diff.tables import TableComparison, TablePart, TableResult, TimingRow, mean_percent, rows_of, worst_first
 from tracediff.render.document import Block, Bullets, Code, Heading, Paragraph, Row, Strong, Table, Text, clipped
 from tracediff.render.numbers import before_after, call_time, percent, plural
@@ -91,12 +92,7 @@ def _shown(found: list[_Found], top: int | None) -> list[_Found]:
 def _rows(shown: list[_Found], several: bool) -> Table:
     table = Table(["Δ time", "shape", "µs", "change"], ">*><")
     for comparison, part, row in shown:
-        kernels = " + ".join(row.base_names), " + ".join(row.current_names)
-        detail = [
-            comparison.name * several,
-            f"{row.base_backend} → {row.current_backend}" * row.switched(),
-            "another kernel" * (all(kernels) and kernels[0].lower() != kernels[1].lower() and not row.switched()),
-        ]
+        detail = [comparison.name * several, _switch(row)]
         cells = [
             "" if row.percent is None else percent(row.percent, signed=True),
             Code(row.name if part.phase.startswith("M ") else f"{part.phase} {row.name}"),
@@ -107,16 +103,25 @@ def _rows(shown: list[_Found], several: bool) -> Table:
     return table
 
 
+def _switch(row: TimingRow) -> str:
+    if row.switched():
+        return f"{row.base_backend} → {row.current_backend}"
+    pairs = [
+        pair for pair in zip(row.base_names, row.current_names, strict=False) if pair[0].lower() != pair[1].lower()
+    ]
+    return ", ".join(" → ".join(short_names(pair)) for pair in pairs)
+
+
 def _parts(parts: list[tuple[TableComparison, TablePart]], most: int) -> Table:
     table = Table(["mean Δ", "by table and part", "rows", "slower", "faster"], ">*>>>")
-    if len(parts) > most:
-        parts = sorted(parts, key=lambda pair: (pair[1].verdict != "regression", -abs(pair[1].percent or 0)))
-    for comparison, part in parts[:most]:
+    by_size = sorted(parts, key=lambda pair: (pair[1].verdict != "regression", -abs(pair[1].percent or 0)))
+    shown = {id(part) for _, part in by_size[:most] if any(row.percent for row in part.kernels)}
+    for comparison, part in (pair for pair in parts if id(pair[1]) in shown):
         counts = (f"{count:,}" for count in (part.compared, part.slower, part.faster))
         table.rows.append(
             Row([percent(part.percent or 0, signed=True), Code(f"{comparison.name} · {part.phase}"), *counts])
         )
-    if rest := [part for _, part in parts[most:]]:
+    if rest := [part for _, part in parts if id(part) not in shown]:
         totals = (sum(getattr(part, count) for part in rest) for count in ("compared", "slower", "faster"))
-        table.rows.append(Row(["", f"{len(rest):,} more", *(f"{total:,}" for total in totals)]))
+        table.rows.append(Row(["", plural(len(rest), "other part"), *(f"{total:,}" for total in totals)]))
     return table
