@@ -160,12 +160,18 @@ def test_each_rank_reads_its_own_captures(tmp_path):
     assert found(tmp_path) == {(8, 512, 64): (0.5, 10), (8, 384, 64): (0.5, 11)}
 
 
-def test_a_broken_capture_is_named_and_spoils_nothing_else(tmp_path):
-    path = with_captures(tmp_path, Host().replay("step[DECODE bs=32]", *REPLAY), [16, 32])
-    broken = tmp_path / "capture_traces" / "bs_16_rank0.json"
-    broken.write_text(broken.read_text()[:-200])
-    assert len(found(path)) == 2
-    assert "No GEMM shapes were taken from capture_traces/bs_16_rank0.json" in str(tracediff.gemm(path))
+def test_a_broken_capture_matters_only_if_it_is_needed_and_is_then_named(tmp_path):
+    run = Host()
+    for batch in (8, 16, 32):
+        run.replay(f"step[DECODE bs={batch}]", *REPLAY)
+    path = with_captures(tmp_path, run, [8, 16, 32, 64])
+    for size, ms in ((64, {8, 16, 32}), (16, set())):
+        broken = tmp_path / "capture_traces" / f"bs_{size}_rank0.json"
+        broken.write_text(broken.read_text()[:-200])
+        assert {m for m, _, _ in found(path)} == ms
+    report = tracediff.compare(path, path)
+    assert report.verdict == "unchanged"
+    assert any("no GEMM shapes: capture_traces/bs_16_rank0.json" in note for note in report.notes)
 
 
 def test_a_snapshot_keeps_the_shapes_of_a_capture(tmp_path):

@@ -62,7 +62,8 @@ def _profile(
     placement = place_work(timeline, settings.grammars, file.stage)
     count = len(placement.marks) + 1
     step_in_time_order = np.where(placement.of_work < 0, count - 1, placement.of_work)
-    graphs = partial(read_graphs, file.source, captures, settings.grammars, timeline.notes)
+    meanings = [mark.meaning for mark in placement.marks]
+    graphs = partial(read_graphs, file.source, captures, settings.grammars, meanings, timeline.notes)
     gemms = find_shapes(timeline, placement, graphs if captures else None)
 
     work, step = timeline.work.take(timeline.stream_major), step_in_time_order[timeline.stream_major]

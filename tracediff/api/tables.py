@@ -117,7 +117,7 @@ def read_tuned(paths: Path | Sequence[Path]) -> list[TimingTable]:
     tables = []
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         if not os.path.isfile(path):
-            raise InputError(os.fspath(path), "no such file; give one of aiter's tuned GEMM tables")
+            raise InputError(os.fspath(path), "not a file; give one of aiter's tuned GEMM tables")
         with ExitStack() as stack:
             tables += _read(open_path(path, stack), [])
         if other := next((table for table in tables if table.kind is not AITER_GEMM), None):
