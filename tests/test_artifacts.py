@@ -1,5 +1,6 @@
 import gzip
 import io
+import json
 import pickle
 import random
 import tarfile
@@ -155,6 +156,31 @@ def test_parallel_sizes_in_a_folder_name_are_no_rank(write):
 )
 def test_different_workloads_are_never_taken_for_ranks_of_one(write, paths, expected):
     assert names(write(paths)) == expected
+
+
+@pytest.mark.parametrize(
+    ("claims", "expected"),
+    [
+        ({"llama3-8b.json": None, "qwen3-8b.json": None}, ["llama3-8b", "qwen3-8b"]),
+        ({"llama_0.json": 0, "qwen_0.json": 0}, ["llama", "qwen"]),
+        ({"llama_0.json": 0, "llama_1.json": 1, "qwen_0.json": 0, "qwen_1.json": 1}, ["llama", "qwen"]),
+        ({"llama-1755163919.4-TP-0.json": None, "qwen-1755163999.5-TP-0.json": None}, ["llama", "qwen"]),
+        ({"m-1755163919.4-TP-0.json": None, "m-1755163999.5-TP-0.json": None}, ["run"]),
+        ({f"rank_0/{ATOM}": 0, f"rank_0/Other{ATOM}": 0}, ["m", "otherm"]),
+        ({"alpha_rank0.json": None, "beta_rank1.json": None}, ["run"]),
+        ({"node1/rank_0/alpha.json": None, "node2/rank_0/beta.json": None}, ["run"]),
+        ({"alpha.json": 0, "beta.json": 1}, ["run"]),
+        ({"gpu0.json": None, "gpu1.json": None}, ["run"]),
+        ({"m_prefill.json": None, "m_decode.json": None}, ["run"]),
+        ({"worker.json": None, "front.json": "no GPU"}, ["run"]),
+    ],
+)
+def test_files_of_one_folder_are_ranks_only_if_their_names_or_headers_allow_it(write, claims, expected):
+    def content(rank):
+        header = {"deviceProperties": [] if rank == "no GPU" else [{"id": 0}], "distributedInfo": {"rank": rank}}
+        return json.dumps(header | {"traceEvents": []}).encode()
+
+    assert names(write({name: content(rank) for name, rank in claims.items()})) == expected
 
 
 @pytest.mark.parametrize(
@@ -417,5 +443,7 @@ def test_lone_configurations_pair_and_ambiguous_ones_do_not():
 
 def test_real_folders(corpus):
     assert [f.rank for f in files(corpus / "lightllm/tp8_202509")] == list(range(8))
+    assert [Path(f.source.path).name for f in files(corpus / "csc")] == ["kernel_trace.csv"]
+    assert len({f.worker for f in files(corpus / "llamacpp-rocprof")}) == 1
     (configuration,) = listed(corpus / "tracelens/vllm_decode.json.gz").configurations
     assert [Path(s.path).name for s in configuration.captures] == ["vllm_decode_capture.json.gz"]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tracediff.errors import InputError
-from tracediff.parse import layout
+from tracediff.parse import decoys, layout
 from tracediff.parse.source import MAX_MEMBERS, ZIP_MAGICS, Source, readable
 
 MAX_NESTING = 3
@@ -27,6 +27,10 @@ _TRACE_HEAD = re.compile(
     rb'tracediff-snapshot\.json|"(traceEvents|deviceProperties|ph|rocprofiler-sdk-tool)"|Start_Timestamp|BeginNs'
     rb"|\ASQLite format|\A\n[^\0]{0,200}[\0-\x08]"
 )
+_GPU_HEAD = re.compile(
+    rb'"deviceProperties":\s*\[\s*\{|"[kK]ernel"|Kernel_Name|\ASQLite format|\A\n[^\0]{0,200}[\0-\x08]'
+)
+_CLAIMED_RANK = re.compile(rb'"distributedInfo":[^}]{0,200}"rank":\s*(\d{1,6})')
 
 
 @dataclass(frozen=True)
@@ -117,12 +121,12 @@ def _single_file(path: Path, source: Source) -> Artifact:
     stem = layout.stem(path.name)
     name, beside = readable(stem), [path.with_name(f"{stem}_capture{path.name.removeprefix(stem)}")]
     with suppress(OSError):
-        for pattern in ("*capture*", *(f"{folder}/*" for folder in layout.CAPTURE_FOLDERS)):
+        for pattern in ("*capture*", *(f"{folder}/*" for folder in decoys.CAPTURE_FOLDERS)):
             found = sorted(path.parent.glob(pattern))
-            beside += [p for p in found if layout.passed_over(_relative(p, path.parent)) == layout.CAPTURE]
+            beside += [p for p in found if decoys.passed_over(_relative(p, path.parent)) == decoys.CAPTURE]
     captures = [p for p in beside if p != path and os.path.isfile(p)]
     files = _trace_files([(source, layout.place(readable("/".join(path.parts[-3:]))))])
-    skipped = [(_relative(p, path.parent), layout.CAPTURE) for p in captures]
+    skipped = [(_relative(p, path.parent), decoys.CAPTURE) for p in captures]
     return Artifact(name, [Configuration(name, files, [_on_disk(p) for p in captures])], skipped)
 
 
@@ -157,6 +161,7 @@ class _Listing:
         self.sources: dict[str, Source] = {}
         self.skipped: dict[str, str] = {}
         self.likely: set[str] = set()
+        self.claimed_ranks: dict[str, int | None] = {}
         self.count = 0
 
     def add_folder(self, root: Path) -> None:
@@ -183,8 +188,8 @@ class _Listing:
         if source is None:
             self.skipped[name] = "a link or special file"
             return
-        reason = layout.passed_over(name)
-        if reason in (layout.CAPTURE, layout.HIDDEN) or (reason and not is_snapshot(_head(source) or b"")):
+        reason = decoys.passed_over(name)
+        if reason in (decoys.CAPTURE, decoys.HIDDEN) or (reason and not is_snapshot(_head(source) or b"")):
             self.sources[name], self.skipped[name] = source, reason
             return
         head = _head(source)
@@ -201,6 +206,8 @@ class _Listing:
         broken = head is None or (not head and name.endswith((".json", ".gz")))
         if broken or _TRACE_NAME.search(name) or _TRACE_HEAD.search(head or b""):
             self.likely.add(name)
+        if head and _GPU_HEAD.search(head):
+            self.claimed_ranks[name] = int(claim[1]) if (claim := _CLAIMED_RANK.search(head)) else None
 
     def add_archive(self, prefix: str, archive: Source, head: bytes | None, depth: int) -> bool:
         """False if it is no archive."""
@@ -224,11 +231,12 @@ class _Listing:
         self._skip_duplicates()
         ordered = sorted(self.sources, key=layout.natural)
         places = dict(zip(ordered, layout.places(f"{root}/{name}" for name in ordered).values(), strict=True))
+        places = layout.titled_apart(places, {n: r for n, r in self.claimed_ranks.items() if n not in self.skipped})
         likely = {places[name].folders for name in self.likely - self.skipped.keys()}
         runs = defaultdict(list)
         captures = defaultdict(list)
         for name, place in places.items():
-            if self.skipped.get(name) == layout.CAPTURE:
+            if self.skipped.get(name) == decoys.CAPTURE:
                 captures[place.folders].append(self.sources[name])
             elif name not in self.skipped and likely and place.folders not in likely:
                 self.skipped[name] = "nothing in its folder is a trace"
@@ -261,7 +269,7 @@ class _Listing:
                     self.skipped[plain] = "the plain twin of a .gz"
                 else:
                     self.skipped[gzipped] = "cut short; its plain twin is read instead"
-        self.skipped |= layout.duplicates(names - self.skipped.keys())
+        self.skipped |= decoys.duplicates(names - self.skipped.keys())
 
     def _refuse_analysis(self, root: str) -> None:
         if match := re.search(r"profiler-analysis(-\d+)?", "\n".join([root, *self.sources])):

@@ -1,4 +1,4 @@
-"""What paths mean: which files are no traces, and the configuration, rank, process and stage of the rest."""
+"""What paths mean: the configuration, rank, process and stage of a trace, and which configurations pair."""
 
 from __future__ import annotations
 
@@ -9,36 +9,10 @@ from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-CAPTURE = "a trace of graph capture"
-HIDDEN = "a hidden file"
-CAPTURE_FOLDERS = ("capture_traces", "graph_capture_profile")
+from tracediff.parse.decoys import CAPTURE, CAPTURE_FOLDERS, passed_over
+
 TOP_LEVEL = "(top level)"
 
-_PASSED_OVER = [
-    (re.compile(pattern, re.IGNORECASE), reason)
-    for pattern, reason in [
-        (r"(^|/)(\.|__MACOSX(/|$))", HIDDEN),
-        # profiler_out_0.txt, server.log.1
-        (r"\.(log(\.\d+)?|txt|tsv|out|err|md|html?|ya?ml|toml|sh|py|ipynb)(\.gz)?$", "a log or text"),
-        # 1755163919.44-TP-0-memory.pickle
-        (r"\.(pickle|pkl|pt|pth|npy|npz|safetensors)(\.gz)?$", "a pickle or saved tensors"),
-        (r"\.(png|jpe?g|svg|pdf|xlsx|docx|pptx|whl)$", "a picture or document"),
-        (r"\.(db|sqlite|rpd)-(wal|shm|journal)$", "a side file of SQLite"),
-        # capture_traces/bs_32_q_1_rank0.json.gz, capture_graph_Qwen3_ts_20260401_101500_123.pt.trace.json.gz
-        (rf"(^|/)({'|'.join(CAPTURE_FOLDERS)})/", CAPTURE),
-        (r"(^|/)(capture_graph_|graph_capture_rank|cuda_graph_capture-)[^/]*$", CAPTURE),
-        # node7_4242.async_llm.1755163919446735900.pt.trace.json.gz
-        (r"\.async_llm\.[^/]*$", "vLLM's front end, which has no GPU work"),
-        # 4242_hip_api_trace.csv, 4242_kernel_stats.csv
-        (
-            r"(_stats|agent_info|counter_collection|(_api|memory_copy|memory_allocation|scratch_memory)_trace)"
-            r"\.csv(\.gz)?$",
-            "a side table of rocprofv3",
-        ),
-    ]
-]
-# One recording in several forms, the most useful first.
-_FORMS = [("_results.db", "_kernel_trace.csv", "_results.pftrace", "_results.json"), (".sqlite", ".nsys-rep")]
 _SUFFIX = re.compile(
     r"(\.(pt|trace|json|csv|db|sqlite3?|rpd|pftrace|perfetto-trace|pb|gz|zip|tar|tgz|xz|bz2|zst|7z|rar))+$",
     re.IGNORECASE,
@@ -63,6 +37,9 @@ _RUN_ID = re.compile(
 
 _STAGES = {"prefill": "prefill", "extend": "prefill", "decode": "decode"}
 _STAGE_IN_NAME = re.compile(r"(-(?:TP|DP|PP|EP)-\d+)-(EXTEND|DECODE|prefill|decode)$")
+_STAGE_WORD = re.compile(r"(?<![a-z])(prefill|decode)(?![a-z])")
+_NOT_TITLE = re.compile(rf"{_STAGE_WORD.pattern}|-[TDPE]P-\d+|rank[-_]?\d+|(results|kernel_trace)$")
+_NUMBER_AT_END = re.compile(r"(?<![-.\d])[-.\d]+$")
 _RANK_FOLDER = re.compile(r"(pp(?P<pp>\d+)_)?rank[-_]?(?P<rank>\d+)", re.IGNORECASE)  # rank_3, pp1_rank_3
 _DP_FOLDER = re.compile(r"(pp(?P<pp>\d+)_)?dp(?P<dp>\d+)_tp(?P<rank>\d+)")  # dp1_tp3
 _RANKS_IN_NAME = [
@@ -96,6 +73,8 @@ class Place(NamedTuple):
     """Data-parallel group, pipeline stage, and rank within them."""
     worker: str
     stage: str | None
+    title: str = ""
+    """What a file's name says besides its rank, stage, time and number."""
 
 
 def stem(name: str) -> str:
@@ -105,28 +84,6 @@ def stem(name: str) -> str:
 def natural(text: str) -> list[int | str]:
     """A sort key that puts rank 2 before rank 10."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", text))]
-
-
-def passed_over(name: str) -> str | None:
-    """Why a file is no serving trace, where its own name tells."""
-    return next((reason for pattern, reason in _PASSED_OVER if pattern.search(name)), None)
-
-
-def duplicates(names: Collection[str]) -> dict[str, str]:
-    """The files that their neighbours show to be no runs of their own, with the reason."""
-    ranked = {os.path.dirname(name) for name in names if "-TP-" in os.path.basename(name)}
-    reasons = {}
-    for name in names:
-        folder, file = os.path.split(name)
-        if file.startswith("merged-") and "-TP-" not in file and folder in ranked:
-            reasons[name] = "it repeats the traces of the single ranks"
-        if (run := re.sub(r"_capture(?=\.[^/]*$)", "", name)) != name and run in names:
-            reasons[name] = CAPTURE
-        for forms in _FORMS:
-            for i, form in enumerate(forms):
-                if name.endswith(form) and any(name.removesuffix(form) + better in names for better in forms[:i]):
-                    reasons[name] = "another form of the recording beside it"
-    return reasons
 
 
 def place(name: str) -> Place:
@@ -162,10 +119,11 @@ def place(name: str) -> Place:
     process = process if timed else _TIME.sub("", process).strip("-_.")
     if not timed and (sized := _SIZES_IN_NAME.match(process)) and not any(map(_SIZES_IN_NAME.match, folders)):
         folders.append(sized[0])
-    worker = "/".join(filter(None, [*hosts, ranked and ranked[0], process]))
+    title = "" if timed else _NUMBER_AT_END.sub("", without_run_ids(_NOT_TITLE.sub("", process)))
+    worker = "/".join(filter(None, [*hosts, ranked and ranked[0], _STAGE_WORD.sub("", process)]))
     # An archive often holds a folder of its own name.
     distinct = tuple(folder for i, folder in enumerate(folders) if folders[i - 1 : i] != [folder])
-    return Place(distinct, "/".join(hosts), position, worker or "trace", stage)
+    return Place(distinct, "/".join(hosts), position, worker or "trace", stage, title)
 
 
 def places(names: Iterable[str]) -> dict[str, Place]:
@@ -183,6 +141,27 @@ def places(names: Iterable[str]) -> dict[str, Place]:
         and not (_is_settings(folders[-1]) or _SIZES_IN_NAME.match(folders[-1]) or _wraps(folders[-2]))
     }
     return {name: p._replace(folders=p.folders[:-1]) if p.folders in hosts else p for name, p in found.items()}
+
+
+def titled_apart(found: dict[str, Place], claimed_ranks: dict[str, int | None]) -> dict[str, Place]:
+    """`llama.json` beside `qwen.json` is another workload, unless each has ranks of its own.
+
+    `claimed_ranks` holds the files that seem to have GPU work.
+    """
+    in_folder = defaultdict(list)
+    for name in claimed_ranks.keys() & found.keys():
+        in_folder[found[name].folders].append(name)
+    mixed = set()
+    for folders, names in in_folder.items():
+        titles = {found[name].title for name in names}
+        claims = {(p.title, p.host, p.stage, p.position or claimed_ranks[name]) for name in names if (p := found[name])}
+        own_ranks = len({claim[1:] for claim in claims} - {("", None, None)}) == len(claims)
+        if len(titles) > 1 and all(titles) and not own_ranks:
+            mixed.add(folders)
+    return {
+        name: p._replace(folders=(*p.folders, p.title)) if p.folders in mixed and p.title else p
+        for name, p in found.items()
+    }
 
 
 def _wraps(folder: str) -> bool:

@@ -1,0 +1,59 @@
+"""The files of an artifact that their names show to be no runs: logs, graph captures, duplicates."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection
+
+CAPTURE = "a trace of graph capture"
+HIDDEN = "a hidden file"
+CAPTURE_FOLDERS = ("capture_traces", "graph_capture_profile")
+
+_PASSED_OVER = [
+    (re.compile(pattern, re.IGNORECASE), reason)
+    for pattern, reason in [
+        (r"(^|/)(\.|__MACOSX(/|$))", HIDDEN),
+        # profiler_out_0.txt, server.log.1
+        (r"\.(log(\.\d+)?|txt|tsv|out|err|md|html?|ya?ml|toml|sh|py|ipynb)(\.gz)?$", "a log or text"),
+        # 1755163919.44-TP-0-memory.pickle
+        (r"\.(pickle|pkl|pt|pth|npy|npz|safetensors)(\.gz)?$", "a pickle or saved tensors"),
+        (r"\.(png|jpe?g|svg|pdf|xlsx|docx|pptx|whl)$", "a picture or document"),
+        (r"\.(db|sqlite|rpd)-(wal|shm|journal)$", "a side file of SQLite"),
+        # capture_traces/bs_32_q_1_rank0.json.gz, capture_graph_Qwen3_ts_20260401_101500_123.pt.trace.json.gz
+        (rf"(^|/)({'|'.join(CAPTURE_FOLDERS)})/", CAPTURE),
+        (r"(^|/)(capture_graph_|graph_capture_rank|cuda_graph_capture-)[^/]*$", CAPTURE),
+        # node7_4242.async_llm.1755163919446735900.pt.trace.json.gz
+        (r"\.async_llm\.[^/]*$", "vLLM's front end, which has no GPU work"),
+        # 4242_hip_api_trace.csv, 4242_kernel_stats.csv
+        (
+            r"(_stats|agent_info|counter_collection|(_api|memory_copy|memory_allocation|scratch_memory)_trace)"
+            r"\.csv(\.gz)?$",
+            "a side table of rocprofv3",
+        ),
+    ]
+]
+# One recording in several forms, the most useful first.
+_FORMS = [("results.db", "kernel_trace.csv", "results.pftrace", "results.json"), (".sqlite", ".nsys-rep")]
+
+
+def passed_over(name: str) -> str | None:
+    """Why a file is no serving trace, where its own name tells."""
+    return next((reason for pattern, reason in _PASSED_OVER if pattern.search(name)), None)
+
+
+def duplicates(names: Collection[str]) -> dict[str, str]:
+    """The files that their neighbours show to be no runs of their own, with the reason."""
+    ranked = {os.path.dirname(name) for name in names if "-TP-" in os.path.basename(name)}
+    reasons = {}
+    for name in names:
+        folder, file = os.path.split(name)
+        if file.startswith("merged-") and "-TP-" not in file and folder in ranked:
+            reasons[name] = "it repeats the traces of the single ranks"
+        if (run := re.sub(r"_capture(?=\.[^/]*$)", "", name)) != name and run in names:
+            reasons[name] = CAPTURE
+        for forms in _FORMS:
+            for i, form in enumerate(forms):
+                if name.endswith(form) and any(name.removesuffix(form) + better in names for better in forms[:i]):
+                    reasons[name] = "another form of the recording beside it"
+    return reasons
