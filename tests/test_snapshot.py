@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import tracediff
+from sample_traces import model
+from tests.data.make_snapshot import SNAPSHOT, runs
 from tracediff.parse import source
 
 pytestmark = pytest.mark.usefixtures("temporary")
@@ -114,6 +116,21 @@ def test_a_partial_trace_stays_partial(command, tmp_path):
     assert command(BEFORE, tmp_path / "s", "--fail-on-regression").status == 3
 
 
+def test_a_stored_snapshot_of_format_1_still_opens_whole():
+    run = tracediff.load(SNAPSHOT)
+    for name, builders in runs().items():
+        work = [one.kernel for builder in builders for one in builder.work]
+        (summary,) = [summary for summary in run.result.runs if summary.name == name]
+        totals = summary.run.ranks, summary.run.kernel_count, summary.run.kernel_time_us
+        assert totals == pytest.approx((len(builders), len(work), sum(kernel.us for kernel in work)))
+        assert [(phase.phase, phase.steps) for phase in summary.phases] == [("prefill", 3), ("decode", 8)]
+        for profile in run.profiles[name]:
+            assert all(map(len, (profile.gemms, profile.launch_sizes, profile.collectives, profile.typical)))
+            assert (900, 2112, 7168) in {shape[:3] for shape in profile.shapes}
+    report = tracediff.compare(tracediff.load(run, config="plain"), tracediff.load(run, config="slower"))
+    assert (report.verdict, report.kernel().row.current_names) == ("regression", [model.EXPERTS])
+
+
 def test_a_newer_version_is_refused(command, stored):
     rewrite(stored, "tracediff-snapshot.json", lambda _: json.dumps({"format_version": 2, "more": 1}))
     rewrite(stored, "configurations.json", lambda _: None)
@@ -141,6 +158,7 @@ def test_a_damaged_file_is_refused(command, stored, damage):
         ("0/0/cells/calls.npy", lambda content: content.replace(b"}", b"(", 1)),
         ("0/0/cells/calls.npy", lambda content: content.replace(b",), }" + b" " * 14, b"0" * 14 + b",), }")),
         ("0/0/steps/tokens.npy", column(lambda values: -values)),
+        ("0/0/steps/time_ns.npy", column(lambda values: -values)),
         ("0/0/cells/site.npy", column(lambda values: values + 50)),
     ],
 )

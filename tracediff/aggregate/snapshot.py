@@ -196,6 +196,7 @@ def _check(profile: Profile) -> None:
     if (
         len(profile.labels) != len(profile.steps)
         or (profile.steps.tokens < 0).any()
+        or (profile.steps.time_ns < 0).any()
         or any(use.name not in names or use.shape not in allowed["shape"] for use in profile.gemms)
         or any(size.name not in names for size in profile.launch_sizes)
     ):
