@@ -18,8 +18,8 @@ Tally = dict[str, list[tuple[Marks, Marks]]]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("--first-seed", type=int, default=60_000)
-    parser.add_argument("--pairs", type=int, default=600)
+    parser.add_argument("--first-seed", type=int, default=120_000)
+    parser.add_argument("--pairs", type=int, default=1200)
     parser.add_argument("--noisiest", action="store_true", help="take all noise from the noisiest real pair")
     args = parser.parse_args()
 
@@ -32,31 +32,40 @@ def main() -> None:
         pair = make_pair(seed, steps, noises)
         with tempfile.TemporaryDirectory() as folder:
             report = compare(pair, Path(folder))
-        marks = mark_report(pair, report)
-        tally = unchanged if pair.plant.verdict == "unchanged" else changed
-        size = "size: under 4%" if pair.share < 0.04 else "size: 4% or more"
-        for group in ("all", f"kind: {pair.kind}", f"workload: {pair.workload}", *[size] * (tally is changed)):
-            tally[group].append((marks, mark_sums(pair) if group == "all" else tally["all"][-1][1]))
-        if not all(marks):
+        marks = mark_report(pair, report), mark_sums(pair)
+        groups = ["all", f"kind: {pair.kind}", f"workload: {pair.workload}"]
+        if pair.plant.verdict in ("regression", "improvement"):
+            groups.append("size: under 4%" if pair.share < 0.04 else "size: 4% or more")
+        for group in groups:
+            (unchanged if pair.plant.verdict == "unchanged" else changed)[group].append(marks)
+        if not all(marks[0]):
             print(
-                f"seed {seed}, {'verdict' if marks.named else 'MISS'}: {pair.kind} {pair.share:.1%}, {pair.workload},",
-                f"{pair.real.file}, step noise {pair.noise.kernel_step:.1%}:",
+                f"seed {seed}, {'verdict' if marks[0].named else 'MISS'}: {pair.kind} {pair.share:.1%},",
+                f"{pair.workload}, {pair.real.file}, step noise {pair.noise.step:.1%}:",
                 "".join(headline(report.result.comparisons[0])),
                 flush=True,
             )
 
-    print("\n| Noise, % |", " | ".join(real.Noise._fields), "|")
-    for name, noise in [*zip((a for a, _ in real.SAME_CODE), measured, strict=True), ("first as used", noises[0])]:
-        print(f"| {name} |", " | ".join(f"{100 * value:.2f}" for value in noise), "|")
-    _print("With a change | Pairs | Named | and judged | Sums: named | and judged", changed)
-    _print("With none | Pairs | No regression | Unchanged | Sums: no regression | Unchanged", unchanged)
+    noise_rows = [
+        [a, *(f"{value:.2%}" for value in noise)] for (a, _), noise in zip(real.SAME_CODE, measured, strict=True)
+    ]
+    _print(["Measured noise", *real.Noise._fields], noise_rows)
+    _print(["With a change", "Pairs", "Named", "and judged", "Sums: named", "and judged"], _rows(changed))
+    _print(["With none", "Pairs", "No regression", "Unchanged", "Sums: no regression", "Unchanged"], _rows(unchanged))
 
 
-def _print(header: str, tally: Tally) -> None:
-    print(f"\n| {header} |")
+def _rows(tally: Tally) -> list[list[str]]:
+    rows = []
     for group, marks in sorted(tally.items()):
-        counts = [sum(column) for column in zip(*(ours + sums for ours, sums in marks), strict=True)]
-        print(f"| {group} | {len(marks)} |", " | ".join(f"{n} ({n / len(marks):.1%})" for n in counts), "|")
+        counts = map(sum, zip(*(ours + sums for ours, sums in marks), strict=True))
+        rows.append([group, str(len(marks)), *(f"{n} ({n / len(marks):.1%})" for n in counts)])
+    return rows
+
+
+def _print(header: list[str], rows: list[list[str]]) -> None:
+    print()
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(row), "|")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from sample_traces.builder import MAIN_STREAM, Builder
 from sample_traces.model import wait_in_collectives
 
 KINDS = [*plants.CHANGES, *plants.NO_CHANGES, *plants.NO_CHANGES]
+MAX_DRAWS = 1000
 SHARES = (0.02, 0.2)
 """Of step time. Sizes of change are spread evenly between these on a log scale."""
 
@@ -37,11 +38,13 @@ def make_pair(seed: int, steps: list[RealStep], noises: list[Noise]) -> Pair:
     options = workloads.CHANGED if seed // len(KINDS) % 2 else workloads.UNCHANGED
     if kind is plants.one_batch_size:
         options = {workloads.batch_mix: workloads.CHANGED[workloads.batch_mix]}
-    plant = None
-    while not plant:
+    for _ in range(MAX_DRAWS):
         workload = chance.choice(list(options))
         real = chance.choice([step for step in steps if step.phase in options[workload]])
-        plant = kind(real.kernels, chance)
+        if plant := kind(real.kernels, chance):
+            break
+    else:
+        raise ValueError(f"no step offers a place for {kind.__name__}")
     sides = workload(chance)
     if plant.batch and not seed // len(KINDS) % 2:
         sides, workload = (sides[0], sides[0]), workloads.same

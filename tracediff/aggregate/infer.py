@@ -58,18 +58,18 @@ def _at_graphs(name: Ints, launch: Ints, from_graph: Bools, is_attention: Bools,
         lead = min(_repeated_before(name, firsts), int(firsts[1] - firsts[0] - sizes[0]))
     previous_end = np.array([a for a, _ in stretches[:-1]])
     cuts = np.maximum(firsts - lead, previous_end).tolist()
-    opening = name[cuts[-1] : firsts[-1]]
+    replayed = name[cuts[-1] : firsts[-1] + sizes[-1]]
     for a, b in eager:
         passes = name[a : b - lead]
-        inner = _at_repeats(passes, is_copy, layered=True) or _at_opening(passes, opening, is_attention, is_copy)
+        inner = _at_opening(passes, replayed, is_attention) or _at_repeats(passes, is_copy, layered=True)
         cuts += [a, *(a + cut for cut in inner[1:])]
     return sorted(cuts)
 
 
-def _at_opening(name: Ints, opening: Ints, is_attention: Bools, is_copy: Bools) -> list[int]:
-    """Eager passes of unlike sizes do not repeat, but they are prepared as a graph is. Each must hold attention."""
-    once = np.bincount(opening, minlength=len(is_copy)) == 1
-    for anchor in opening[(once & ~is_copy)[opening]].tolist():
+def _at_opening(name: Ints, replayed: Ints, is_attention: Bools) -> list[int]:
+    """Eager passes of unlike sizes do not repeat, but they begin as a replayed step does. Each must hold attention."""
+    once = np.bincount(replayed) == 1
+    for anchor in replayed[once[replayed]][:MAX_CANDIDATES].tolist():
         at = np.flatnonzero(name == anchor)
         if len(at) > 1 and np.add.reduceat(is_attention[name], at).min() >= MIN_LAYERS:
             starts: list[int] = (at - _repeated_before(name, at)).tolist()
@@ -100,6 +100,9 @@ def _at_repeats(name: Ints, is_copy: Bools, layered: bool = False) -> list[int]:
             continue  # twice is a repeat only if all of it repeats
         if period < 2 and np.count_nonzero(counts) > 1:
             continue  # one kernel in a row, beside others
+        if layered:  # whole passes, whose kernels may differ with their size: go by the nearer end
+            tail = len(name) - at[-1]
+            starts = at - at[0] if at[0] < tail else np.append(0, at[:-1] + tail)
         return [0, *starts.tolist()] if starts[0] > period / 2 else starts.tolist()
     return []
 

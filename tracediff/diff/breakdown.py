@@ -98,7 +98,11 @@ def slow_rank(rows: list[RankRow], change_us: float, uniform: bool = False) -> i
         (waiting_us if row.kernel_class == "waiting" else working_us)[slot[row.rank]] += row.delta_us
     others_us = (waiting_us.sum() - waiting_us.min()) / (len(ranks) - 1)
     # Where all ranks slow alike, the waiting that there always was grows with the rest.
-    if not uniform and others_us > 0.25 * change_us and others_us - waiting_us.min() > 0.4 * change_us:
+    if (
+        not uniform
+        and others_us > 0.25 * change_us
+        and others_us - waiting_us.min() > max(0.4 * change_us, 0.7 * others_us)
+    ):
         return ranks[waiting_us.argmin()]
     second_us, most_us = np.sort(working_us)[-2:]
     return ranks[working_us.argmax()] if most_us > max(change_us, 4 * abs(second_us)) else None

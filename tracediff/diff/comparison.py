@@ -17,6 +17,7 @@ from tracediff.diff.phase import compare_phase
 from tracediff.diff.remarks import steps_of
 from tracediff.diff.result import SIDES, Comparison, Side, overall
 from tracediff.diff.run import Run, merge_runs
+from tracediff.diff.sizes import context_from_prompts
 
 Runs = Sequence[Sequence[Profile]]
 """One side: its runs, each with its ranks' profiles."""
@@ -34,6 +35,7 @@ def compare_runs(
     notes = _differences(comparison.base, comparison.current)
     run_notes = _run_notes(comparison, runs)
     runs, how = _on_common_ground(*runs)
+    context_from_prompts(runs)
 
     details, lost, phase_notes = {}, [], []
     cycle_us = 0.0
@@ -50,9 +52,8 @@ def compare_runs(
             phase_notes += diff.notes
             lost += [diff.lost] if diff.lost else []
         elif any(present):
-            comparison.workload.append(
-                f"Only the {SIDES[present[1]]} run has {steps_of(phase)}, so they cannot be compared."
-            )
+            steps = "steps of no known phase" if phase == "step" else steps_of(phase)
+            comparison.workload.append(f"Only the {SIDES[present[1]]} run has {steps}, so they cannot be compared.")
 
     comparison.verdict = overall([phase.verdict for phase in comparison.phases])
     partial = [side for side, run in zip(SIDES, runs, strict=True) if any(p.partial for p in run.profiles)]

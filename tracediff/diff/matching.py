@@ -179,17 +179,22 @@ def _groups(stratum: Ints, tokens: Floats) -> Ints:
 
 
 def _balanced(plain: Floats, stratum: Ints, groups: Ints, facts: Floats, goal: Floats) -> Weighing:
-    """The least change of the weights that brings the weighted facts to `goal`."""
+    """The least change of the weights that brings the weighted facts to `goal`.
+
+    The facts are met in turn, so one that is out of reach cannot upset an earlier one.
+    """
     used = stratum != LEFT_OUT
     group = factorize(groups[used])[1]
-    centred = _centred(facts[used], group)
-    u, spread, vt = np.linalg.svd(centred, full_matrices=False)
-    real = spread > 1e-6 * np.sqrt(len(group))
-    u, move = u[:, real], vt[real] @ (goal - plain @ facts) / spread[real]
-    move[np.abs(move) * np.sqrt(len(group)) > MAX_REACH] = 0
-    weight = plain.copy()
-    weight[used] += u @ np.where(np.abs(move) < 1e-12, 0, move)
-    return Weighing(weight, stratum, used, group, u)
+    weight, basis = plain.copy(), np.zeros((len(group), 0))
+    for centred, fact, wanted in zip(_centred(facts[used], group).T, facts.T, goal, strict=True):
+        new = centred - basis @ (basis.T @ centred)
+        spread = np.linalg.norm(new)
+        if spread > 1e-6 * np.sqrt(len(group)):
+            basis = np.column_stack((basis, new / spread))
+            move = (wanted - weight @ fact) / spread
+            if 1e-12 < abs(move) <= MAX_REACH / np.sqrt(len(group)):
+                weight[used] += move * basis[:, -1]
+    return Weighing(weight, stratum, used, group, basis)
 
 
 def _centred(values: Floats, group: Ints) -> Floats:

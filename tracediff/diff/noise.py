@@ -108,7 +108,8 @@ def over_calls(base: StepCalls, current: StepCalls, rows: int) -> Floats:
     squares += sum_by(row, off**2, rows) * ratio(counts[0], counts[0] - 1)
     # A few calls cannot show their own spread. They are taken to be as steady as the steadier kernels beside them.
     few = np.maximum(*counts) < MIN_CALLS
-    known = paired & ~few & (totals[0] > 0.01 * totals[0].sum())
+    both_us = totals[0] + totals[1]
+    known = paired & ~few & (both_us > 0.01 * both_us.sum())
     usual = np.sort(ratio(squares, sizes)[known])
     if len(usual) >= 3:
         squares = np.maximum(squares, few * sizes * usual[len(usual) // 4])

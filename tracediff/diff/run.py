@@ -164,9 +164,15 @@ def _merge_cells(group: Lockstep, catalog: Catalog, ranks: list[int]) -> tuple[R
     means = [sum_by(cell, column, len(example)) / count for column in list(vars(every).values())[2:]]
     merged = RunCells(every.step[example], every.site[example], *means)
     member = np.repeat(np.arange(count), [len(part) for part in parts])
-    merged.impact_us += charge_waiting(
-        every.step, member, cell, every.impact_us - every.overlap_us, shown_wait_us, blame
+    # By kernel and not by site, since a change on one rank gives the kernels beside it sites of their own.
+    name_cell = group_by(merged.step, catalog.site_name[merged.site])[1]
+    example, turn = group_by(member, name_cell[cell])
+    own_us, waited_us = (sum_by(turn, us, len(example)) for us in (every.impact_us - every.overlap_us, shown_wait_us))
+    charged_us = charge_waiting(
+        every.step[example], member[example], name_cell[cell[example]], own_us, waited_us, blame
     )
+    weight = merged.time_us + 1e-9
+    merged.impact_us += weight * (charged_us / sum_by(name_cell, weight, len(charged_us)))[name_cell]
     return merged, by_rank_us
 
 

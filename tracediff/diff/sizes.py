@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tracediff.aggregate.arrays import places, ratio, sum_by
+from tracediff.aggregate.profile import PHASES
 from tracediff.diff.matching import Match, Sizes
 from tracediff.diff.run import Run
 from tracediff.parse.trace import Bools, Floats
 
 SMOOTH_PHASES = ("prefill", "mixed")
+MIN_PROMPTS = 8
 MIN_DRIFT = 0.6
 """The correlation of attention time with position at which position stands in for context."""
 
@@ -23,6 +25,19 @@ class Sizing(NamedTuple):
     """"tokens", "batch", or "" where the labels give no size."""
     context: str
     """"labels", "position", or "" where it is unknown."""
+
+
+def context_from_prompts(runs: tuple[Run, Run]) -> None:
+    """Where all prompts of one run are longer than those of the other, so is the context of its decode steps.
+
+    Gives that context, in place, to decode steps whose labels have none.
+    """
+    prompts = [run.steps.take(run.steps.phase == PHASES.index("prefill")) for run in runs]
+    a, b = (own.context / own.tokens for own in prompts)
+    if min(len(a), len(b)) >= MIN_PROMPTS and (a.max() < b.min() or b.max() < a.min()):
+        for steps, lengths in zip((run.steps for run in runs), (a, b), strict=True):
+            unknown = (steps.phase == PHASES.index("decode")) & np.isnan(steps.context)
+            steps.context[unknown] = steps.tokens[unknown] * lengths.mean()
 
 
 def size_steps(base: Run, current: Run, phase: str, attention: Bools) -> Sizing:

@@ -117,7 +117,7 @@ def _cause(phase: Phase, comparison: Comparison) -> list[str]:
     )
     if part < 0.5 <= same_class:
         kind = _CLASS_WORDS.get(row.kernel_class, row.kernel_class) or "unclassed"
-        return [f"Several {kind} kernels explain {_part(same_class)}{where}, led by ", Code(row.name), "."]
+        return [f"Several {kind} kernels explain {_part(same_class)}, led by ", Code(row.name), f"{where}."]
     text = [f"{_subject(row)} explains {_part(part)}: ", Code(row.name), f"{_how(row, bool(where))}{where}."]
     if phase.cause == "communication" and min(comparison.base.ranks, comparison.current.ranks) == 1:
         text.append(" That may be waiting for a slow or host-bound rank, which one rank cannot show.")
@@ -137,20 +137,20 @@ def _subject(row: KernelRow) -> str:
 
 
 def _how(row: KernelRow, on_one_rank: bool) -> str:
-    if row.change in ("slower", "faster") and abs(row.current_calls - row.base_calls) > 0.1 * row.base_calls:
-        calls = f"{count(row.base_calls)} → {count(row.current_calls)}"
-        return f" takes {durations(row.base_us, row.current_us)}, in {calls} calls"
+    waited_for = any(fact.startswith("other ranks wait") for fact in row.evidence)
     if row.change == "calls":
         return f" is called {count(row.current_calls)} times instead of {count(row.base_calls)}"
     if row.change == "unchanged":
-        return f" overlaps other work {'less' if row.impact_us > 0 else 'more'}"
-    if row.change in ("slower", "faster") and row.base_call_us and row.current_call_us:
-        if on_one_rank or any(
-            fact.startswith("other ranks wait") for fact in row.evidence
-        ):  # its mean over the ranks understates it
-            return f" is {row.change}"
-        return f" is {abs(row.current_call_us / row.base_call_us - 1):.0%} {row.change} per call"
-    return ""
+        less = "less" if row.impact_us > 0 else "more"
+        return f" is {less} even across the ranks" if waited_for else f" overlaps other work {less}"
+    if row.change not in ("slower", "faster") or not row.base_call_us or not row.current_call_us:
+        return ""
+    if abs(row.current_calls - row.base_calls) > 0.1 * row.base_calls:
+        calls = f"{count(row.base_calls)} → {count(row.current_calls)}"
+        return f" takes {durations(row.base_us, row.current_us)}, in {calls} calls"
+    if on_one_rank or waited_for:  # its mean over the ranks understates it
+        return f" is {row.change}"
+    return f" is {abs(row.current_call_us / row.base_call_us - 1):.0%} {row.change} per call"
 
 
 def short_cause(comparison: Comparison) -> str:
