@@ -21,7 +21,9 @@ def compare(pair: Pair, folder: Path) -> tracediff.Report:
     for side, builders in zip(("base", "current"), pair.sides, strict=True):
         for builder in builders:
             builder.write(folder / side / f"rank_{builder.rank}" / "trace.json", "event-per-line")
-    return tracediff.compare(folder / "base", folder / "current", jobs=1)
+    report = tracediff.compare(folder / "base", folder / "current", jobs=1)
+    assert isinstance(report, tracediff.Report)
+    return report
 
 
 def mark_report(pair: Pair, report: tracediff.Report) -> Marks:

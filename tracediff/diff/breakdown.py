@@ -88,14 +88,18 @@ def by_rank(runs: tuple[Run, Run], weights: tuple[Floats, Floats]) -> list[RankR
 
 
 def slow_rank(rows: list[RankRow], change_us: float, uniform: bool = False) -> int | None:
-    """The rank that the others newly wait for or, where nobody waits, the one whose kernels alone slowed."""
+    """The rank that the others newly wait for or, where nobody waits, the one whose kernels alone slowed.
+
+    For a gain, the rank that was slow before.
+    """
     ranks = sorted({row.rank for row in rows})
-    if len(ranks) < 2 or change_us <= 0:
+    if len(ranks) < 2 or not change_us:
         return None
+    sign, change_us = np.sign(change_us), abs(change_us)
     slot = {rank: index for index, rank in enumerate(ranks)}
     waiting_us, working_us = np.zeros((2, len(ranks)))
     for row in rows:
-        (waiting_us if row.kernel_class == "waiting" else working_us)[slot[row.rank]] += row.delta_us
+        (waiting_us if row.kernel_class == "waiting" else working_us)[slot[row.rank]] += sign * row.delta_us
     others_us = (waiting_us.sum() - waiting_us.min()) / (len(ranks) - 1)
     # Where all ranks slow alike, the waiting that there always was grows with the rest.
     if (

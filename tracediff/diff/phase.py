@@ -53,8 +53,8 @@ def compare_phase(
     phase = _budget(name, every, runs, weighing)
     phase.size = describe(sizing.unit, sizing.base.take(weighing.base.used), sizing.current.take(weighing.current.used))
     phase.ranks = breakdown.by_rank(runs, weights)
-    growth_us = max(phase.delta_us, phase.impact_us)
-    typical = typical_pair(runs, weights, breakdown.slow_rank(phase.ranks, growth_us))
+    moved_us = phase.delta_us, phase.impact_us
+    typical = typical_pair(runs, weights, breakdown.slow_rank(phase.ranks, max(moved_us, key=abs)))
     # The mean of both sides, so that swapping them only changes the sign.
     threshold_us = threshold * ((phase.base_us + phase.current_us) / 2 + rest_of_cycle_us)
     early_us, intervals = table.early_start_us(typical), table.intervals(typical)
@@ -68,7 +68,7 @@ def compare_phase(
     if phase.verdict != "unchanged":
         phase.uniform_percent = uniform_percent(phase, change_us)
         if phase.verdict == "regression":
-            phase.slow_rank = breakdown.slow_rank(phase.ranks, growth_us, phase.uniform_percent is not None)
+            phase.slow_rank = breakdown.slow_rank(phase.ranks, max(moved_us), phase.uniform_percent is not None)
         cause = cause_of(phase, change_us, float(early_us.sum()))
     # Eager passes that were inferred may have been cut in the wrong places.
     miscut = smooth and phase.inferred and unequal_work(phase)
