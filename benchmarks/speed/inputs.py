@@ -20,6 +20,9 @@ TENSILE_OPTIONS = (
     "_NEPBS0_NLCA1_NLCB1_ONLL1_PGR2_PLR1_PKA1_SIA3_SS1_SPO0_SRVW0_SSO0_SVW1_SK0_SKXCCM0_TLDS1_ULSGRO0_USL1_UIOFGRO0"
     "_USFGROn1_VSn1_VWA1_VWB1_WSGRA0_WSGRB0_WS64"
 )
+# So are C++ signatures. With both, the mean length is about that of a real vLLM decode step.
+PARAMETERS = ", float const*, int const*, long, long, unsigned int, bool" * 4 + ")"
+UPTIME_US = 6.5e12
 WRITERS: dict[str, Callable[[Builder, Path], object]] = {
     ".pftrace": write_perfetto,
     ".sqlite": write_profilers.write_nsight,
@@ -69,13 +72,16 @@ class Pair:
         calls = iter(range(1 << 62))
 
         def realistic(kernel: Kernel, step: model.Step, _: int) -> Kernel:
-            name = kernel.name + TENSILE_OPTIONS * kernel.name.startswith("Cijk")
+            name = kernel.name.replace(")", PARAMETERS) + TENSILE_OPTIONS * kernel.name.startswith("Cijk")
             if self.names > 1:
                 name = f"v{next(calls) // (10 * self.layers + 4) % self.names}_{kernel.name.split()[-1][:60]}"
             return kernel._replace(name=name, gap_us=0.5)
 
         slow = [model.replaced(model.PREFILL_GEMM if self.eager else model.QKV_GEMM, model.FALLBACK_GEMM, 1.6)] * side
-        return model.serve(steps, *slow, realistic, ranks=self.ranks, layers=self.layers, seed=side)
+        builders = model.serve(steps, *slow, realistic, ranks=self.ranks, layers=self.layers, seed=side)
+        for events in (e for b in builders for e in (b.work, b.launches, b.labels, b.operators)):
+            events[:] = [event._replace(start_us=event.start_us + UPTIME_US) for event in events]
+        return builders
 
     def _write_file(self, side: int, path: Path, builder: Builder | None = None) -> None:
         builder = builder or self._builders(side)[0]
