@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import click
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 BAD_INPUT = 2
 GATE_STATUS = {"regression": 1, "inconclusive": 3}
+CLEARING_UP_S = 10
 
 
 def _together(*options: Decorator) -> Decorator:
@@ -236,7 +238,7 @@ class _Showing:
         try:
             click.echo(content, nl=False)
         except OSError as error:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries again as it exits
+            _give_up_on(sys.stdout)
             if not isinstance(error, BrokenPipeError):
                 raise tracediff.InputError("standard output", f"cannot be written: {error.strerror}") from None
 
@@ -257,7 +259,15 @@ def _reading(given: dict[str, Any]) -> Iterator[dict[str, Any]]:
 def _say(message: str) -> None:
     from tracediff.render.document import printable
 
-    click.echo(printable(message), err=True)
+    try:
+        click.echo(printable(message), err=True)
+    except OSError:  # the files and the exit status still count
+        _give_up_on(sys.stderr)
+
+
+def _give_up_on(stream: TextIO) -> None:
+    """Or Python tries to write it again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _finish(errors: Sequence[str], status: int = 0) -> NoReturn:
@@ -266,12 +276,28 @@ def _finish(errors: Sequence[str], status: int = 0) -> NoReturn:
     sys.exit(BAD_INPUT if errors else status)
 
 
+def _exit_on_signals() -> None:
+    """Unwinding stops the workers and removes temporary files, so a second Ctrl-C must not cut it short."""
+    deaf_until = 0.0
+
+    def stop(number: int, _: object) -> None:
+        nonlocal deaf_until
+        if time.monotonic() >= deaf_until:
+            deaf_until = time.monotonic() + CLEARING_UP_S
+            sys.exit(128 + number)
+
+    for number in signal.Signals:
+        if number.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:  # as by nohup
+            signal.signal(number, stop)
+
+
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads cost more than they could save here
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        # Unwinding stops the workers and removes temporary files.
-        signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    _exit_on_signals()
     try:
         cli(prog_name="tracediff")
     except tracediff.TraceDiffError as error:
+        _finish([str(error)])
+    except OSError as error:
+        _give_up_on(sys.stdout)
         _finish([str(error)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -13,7 +14,10 @@ from tracediff.errors import TraceDiffError
 @contextmanager
 def dask_executor(address: str) -> Iterator[Executor]:
     try:
-        client = import_module("distributed").Client(address, set_as_default=False)
+        distributed = import_module("distributed")
+        logging.disable()  # Dask logs tracebacks of the faults that it also raises
+        distributed.comm.resolve_address(address)  # a client with a wrong address cannot even be closed
+        client = distributed.Client(address, set_as_default=False)
     except ImportError:
         raise TraceDiffError("--scheduler needs Dask: install tracediff with its `dask` extra") from None
     except (OSError, ValueError) as error:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Future
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import BrokenExecutor, CancelledError, Future
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from tracediff.aggregate.profile import Profile
@@ -54,23 +54,21 @@ def load_batches(
         if executor is None and len(files) > 1 and jobs != 1 and (jobs or text_bytes > IN_PROCESS_BYTES):
             from tracediff.api.workers import workers
 
-            executor = stack.enter_context(workers(jobs, len(files)))
+            with suppress(OSError):  # without a temporary folder or shared memory, this process reads alone
+                executor = stack.enter_context(workers(jobs, len(files)))
         advance = stack.enter_context(show_progress(len(files), options.get("progress")))
         futures: set[Future[list[Profile]]] = set()
         stack.callback(lambda: [future.cancel() for future in futures if options.get("executor")])
 
         def start(file: TraceFile, captures: list[Source]) -> Fetch:
-            future = executor.submit(profile_file, file, settings, captures) if executor else None
+            with _naming_failure(file, options):
+                future = executor.submit(profile_file, file, settings, captures) if executor else None
             futures.update([future] if future else [])
 
             def fetch() -> list[Profile]:
                 try:
-                    return future.result() if future else profile_file(file, settings, captures)
-                except (BrokenExecutor, MemoryError):
-                    raise TraceDiffError(
-                        f"{file.source.name}: reading stopped because a process was killed or ran out of memory; "
-                        "try fewer --jobs"
-                    ) from None
+                    with _naming_failure(file, options):
+                        return future.result() if future else profile_file(file, settings, captures)
                 finally:
                     futures.difference_update([future])
                     advance()
@@ -78,6 +76,22 @@ def load_batches(
             return fetch
 
         yield _ahead(batches, start, 2 * (jobs or os.cpu_count() or 1), listed(options.get("rank")))
+
+
+@contextmanager
+def _naming_failure(file: TraceFile, options: Options) -> Iterator[None]:
+    try:
+        yield
+    except (BrokenExecutor, MemoryError):
+        raise TraceDiffError(
+            f"{file.source.name}: reading stopped because a process was killed or ran out of memory; try fewer --jobs"
+        ) from None
+    except Exception as error:
+        # Each kind of executor has errors of its own for a lost worker or scheduler.
+        if isinstance(error, TraceDiffError) or not options.get("executor"):
+            raise
+        cause = "the task was cancelled, or the scheduler is gone" if isinstance(error, CancelledError) else error
+        raise TraceDiffError(f"{file.source.name}: the workers did not read it: {cause}") from error
 
 
 def _ahead(

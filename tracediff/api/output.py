@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, ClassVar
 
@@ -97,7 +97,7 @@ def written_whole(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     given = Path(path)
     try:
         if given.exists() and not given.is_file():  # such as /dev/stdout
-            with given.open("wb") as out:
+            with suppress(BrokenPipeError), given.open("wb") as out:
                 yield out
             return
         target = given.resolve()
@@ -110,8 +110,6 @@ def written_whole(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
-    except BrokenPipeError:
-        raise
     except OSError as error:
         raise InputError(str(given), f"cannot be written: {(error.strerror or str(error)).lower()}") from None
 

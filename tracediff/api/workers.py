@@ -45,6 +45,7 @@ def _prepare(parent: int, folder: str) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     tempfile.tempdir = folder
     if os.name == "posix":
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
         threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
 
 
