@@ -5,14 +5,13 @@ from __future__ import annotations
 import struct
 import sys
 from collections import defaultdict
-from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tracediff.errors import InputError, NotATraceError
-from tracediff.parse.chrome_event import Begin, Complete, End, Event, Metadata, Slice
-from tracediff.parse.chrome_stream import CHUNK_BYTES, EventStream
+from tracediff.parse.chrome_event import Begin, Complete, End, Event, Metadata, Plain, Slice
+from tracediff.parse.chrome_stream import CHUNK_BYTES, Batch, EventStream
 from tracediff.parse.kineto import read_metadata
 from tracediff.parse.roles import ROLE_OF_CATEGORY, Role, is_launch, is_step_operator, may_be_gemm
 from tracediff.parse.slices import SliceKind, Slices, accept_loss, shapes_of
@@ -23,15 +22,17 @@ MAX_US = 4e15
 """Later than this, a time does not fit in 64 bits of nanoseconds beside a duration."""
 _ROW = struct.Struct("qddq")
 """Kind, start, duration, correlation."""
+_USELESS = -1
+"""The kind of a runtime call that launches nothing."""
 _RARE = frozenset((Begin, End, Metadata))
 
 
 def read(source: Source, options: ReadOptions, chunk_bytes: int = CHUNK_BYTES) -> Recording:
     collector = _Collector(options.gpu_track)
     with source.open() as content:
-        stream = EventStream(source.name, content, chunk_bytes)
-        for events in stream:
-            collector.add(events)
+        stream = EventStream(source.name, content, chunk_bytes, try_plain=options.gpu_track is None)
+        for batch in stream:
+            collector.add(batch)
     if not stream.around.startswith(b"{") and not collector.saw_events and not stream.loss:
         raise NotATraceError(source.name, "not a trace: a JSON list without trace events")
     notes = accept_loss(source.name, stream.loss, options) if stream.loss else []
@@ -45,17 +46,21 @@ def read(source: Source, options: ReadOptions, chunk_bytes: int = CHUNK_BYTES) -
 
 
 class _Numbering(dict[tuple[Any, ...], int]):
-    """Numbers the kinds of slice of one category. A key is the rest of a `SliceKind`."""
+    """Numbers the kinds of slice of one phase. A key is the fields of a `SliceKind`."""
 
-    def __init__(self, collector: _Collector, category: str, phase: type[Slice]) -> None:
-        self.collector, self.category, self.phase = collector, category, phase
+    def __init__(self, collector: _Collector, phase: type[Slice]) -> None:
+        self.collector, self.phase = collector, phase
 
     def __missing__(self, key: tuple[Any, ...]) -> int:
-        key = (sys.intern(key[0]), *key[1:])
-        number = self[key] = len(self.collector.phases)
-        self.collector.slices.kinds.append(SliceKind(self.category, *key))
-        self.collector.phases.append(self.phase)
-        return number
+        category, name = map(sys.intern, key[:2])
+        key = (category, name, *key[2:])
+        if self.phase is Complete and self.collector.role(category) is Role.LAUNCH and not is_launch(name):
+            self[key] = _USELESS
+        else:
+            self[key] = len(self.collector.phases)
+            self.collector.slices.kinds.append(SliceKind(*key))
+            self.collector.phases.append(self.phase)
+        return self[key]
 
 
 class _Collector:
@@ -65,64 +70,68 @@ class _Collector:
         self.select = select
         self.slices = Slices()
         self.saw_events = False
-        self.numberings: dict[tuple[str, type[Slice]], _Numbering] = {}
+        self.numberings: dict[type[Slice], _Numbering] = {
+            phase: _Numbering(self, phase) for phase in (Complete, Begin, End)
+        }
         self.phases: list[type[Slice]] = []
         """For each kind of slice."""
         self.rows = bytearray()
 
-    def add(self, events: list[Event]) -> None:
-        self.saw_events = self.saw_events or bool(events)
+    def role(self, category: str) -> Role | None:
+        return Role.KERNEL if category == self.select else ROLE_OF_CATEGORY.get(category)
+
+    def add(self, batch: Batch) -> None:
+        self.saw_events = self.saw_events or bool(batch.events)
+        if batch.plain:
+            self._add_plain(batch.events)
+            return
         by_category: dict[str, list[Slice]] = defaultdict(list)
-        rare: list[Any] = []
-        for event in events:
+        for event in batch.events:
             if type(event) is Complete:
                 by_category[event.cat].append(event)
             elif type(event) in _RARE:
-                rare.append(event)
+                self._add_rare(cast(Slice, event))
         for category, group in by_category.items():
             self.slices.categories[category] += len(group)
-            role = Role.KERNEL if category == self.select else ROLE_OF_CATEGORY.get(category)
+            role = self.role(category)
             if role is Role.OPERATOR:
                 self._add_operators(group)
                 group = [event for event in group if is_step_operator(event.name)]
-            elif role is Role.LAUNCH:
-                group = [event for event in group if is_launch(event.name)]
             if role is not Role.IGNORED:
-                self._pack(category, Complete, role, group)
-        self._add_rare(rare)
+                self._pack(Complete, role, group)
 
-    def _pack(self, category: str, phase: type[Slice], role: Role | None, events: list[Slice]) -> None:
-        number = self.numberings.setdefault((category, phase), _Numbering(self, category, phase))
-        pack = _ROW.pack
-        if role is Role.KERNEL:
-            with suppress(struct.error):
-                self.rows += b"".join(
-                    [
-                        pack(number[e.name, e.pid, e.tid, (a := e.args).grid, a.block], e.ts, e.dur, a.correlation)
-                        for e in events
-                    ]
-                )
-                return
+    def _add_plain(self, events: list[Event]) -> None:
+        number, pack = self.numberings[Complete], _ROW.pack
+        rows = [
+            pack(kind, e.ts, e.dur, a.correlation)
+            for e in events
+            if type(e) is Plain
+            and (kind := number[e.cat, e.name, e.pid, e.tid, (a := e.args).grid, a.block, a.kernel]) >= 0
+        ]
+        self.rows += b"".join(rows)
+
+    def _pack(self, phase: type[Slice], role: Role | None, events: list[Slice]) -> None:
+        number, launches = self.numberings[phase], role is Role.LAUNCH
         for e in events:
             a = e.args
-            sizes = ((), (), a.kernel) if role is Role.LAUNCH else (a.grid, a.block)
+            if launches:
+                kind = number[e.cat, e.name, e.pid, e.tid, (), (), a.kernel]
+            else:
+                kind = number[e.cat, e.name, e.pid, e.tid, a.grid, a.block]
             correlation = a.correlation_id if a.correlation == NO_CORRELATION else a.correlation
             if not 0 <= correlation < 2**63:  # some writers' ids are unsigned
                 correlation = NO_CORRELATION if correlation < 0 else correlation % 2**63
-            self.rows += pack(number[e.name, e.pid, e.tid, *sizes], e.ts, e.dur, correlation)
+            if kind != _USELESS:
+                self.rows += _ROW.pack(kind, e.ts, e.dur, correlation)
 
-    def _add_rare(self, events: list[Slice]) -> None:
-        edges = defaultdict(list)
-        for event in events:
-            if type(event) is not Metadata:
-                edges[event.cat, type(event)].append(event)
-            elif event.name == "process_name":
-                self.slices.process_names[str(event.pid)] = event.args.name
-            elif event.name == "thread_name":
-                self.slices.thread_names[str(event.pid), str(event.tid)] = event.args.name
-        for (category, phase), group in edges.items():
-            self.slices.categories[category] += len(group) * (phase is Begin)
-            self._pack(category, phase, ROLE_OF_CATEGORY.get(category), group)
+    def _add_rare(self, event: Slice) -> None:
+        if type(event) is not Metadata:
+            self.slices.categories[event.cat] += type(event) is Begin
+            self._pack(type(event), self.role(event.cat), [event])
+        elif event.name == "process_name":
+            self.slices.process_names[str(event.pid)] = event.args.name
+        elif event.name == "thread_name":
+            self.slices.thread_names[str(event.pid), str(event.tid)] = event.args.name
 
     def _add_operators(self, events: list[Slice]) -> None:
         for e in events:

@@ -12,7 +12,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
 from tracediff.errors import InputError, NotATraceError
 from tracediff.parse.chrome_event import (
@@ -23,6 +23,7 @@ from tracediff.parse.chrome_event import (
     decode_event,
     decode_events,
     decode_frames,
+    decode_plain,
     salvage,
 )
 
@@ -34,6 +35,7 @@ MAX_FOOTER_BYTES = 4 << 20
 
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BOUNDARY = re.compile(rb'\}\s*,\s*(?=\{\s*")')
+_KERNEL = re.compile(rb'"cat": ?"kernel"')
 _SEPARATOR = re.compile(r"[ \t\r\n,]*")
 _AFTER_EVENT = re.compile(r"\s*(?:[,\]{]|$)")
 _OBJECT_START = re.compile(r'\{\s*"(?:(ph)|\w+)"\s*:')
@@ -41,10 +43,16 @@ _ARRAY_END = re.compile(r'(?<=\})[\s,]*\]\s*(?:,\s*"|\}\s*$|$)')
 _MORE_EVENTS = re.compile(rb'"traceEvents"\s*:\s*\[|"ph"\s*:\s*"X"')
 
 
+class Batch(NamedTuple):
+    events: list[Event]
+    plain: bool = False
+    """It holds kernels, and all its slices are `Plain`."""
+
+
 class EventStream:
     """Iterate for batches of events. Afterwards the attributes say what else was met."""
 
-    def __init__(self, file: str, stream: IO[bytes], chunk_bytes: int = CHUNK_BYTES) -> None:
+    def __init__(self, file: str, stream: IO[bytes], chunk_bytes: int, try_plain: bool) -> None:
         self.file = file
         self.around = b""
         """The top-level text before and after the events."""
@@ -53,15 +61,16 @@ class EventStream:
         """Why GPU events may be missing."""
         self._stream = cast(io.BufferedReader, stream)
         self._chunk_bytes = chunk_bytes
+        self._try_plain = try_plain
         self._at_end = self._closed = False
 
-    def __iter__(self) -> Iterator[list[Event]]:
+    def __iter__(self) -> Iterator[Batch]:
         try:
             rest = self._open_array()
             while not self._closed and not self._at_end:
                 data = self._read_more(rest)
-                events, rest = self._decode(rest, data) or self._walk(rest + data)
-                yield events
+                batch, rest = self._decode(rest, data) or self._walk(rest + data)
+                yield batch
         except RecursionError:
             raise InputError(self.file, "the JSON is nested more deeply than the limit") from None
         if self._closed:
@@ -69,16 +78,19 @@ class EventStream:
         elif rest or self.around:  # only a bare array may lack its bracket
             self.loss = "it is cut short"
 
-    def _decode(self, held: bytes, data: bytes) -> tuple[list[Event], bytes] | None:
+    def _decode(self, held: bytes, data: bytes) -> tuple[Batch, bytes] | None:
         """Like `_walk`, if the last boundary in `data` is one and all before it is sound."""
         if cut := _guess_boundary(data):
             array = b"".join((b"[", held, memoryview(data)[: cut.start() + 1], b"]"))
             if b"python_function" in array[:200] and b"python_function" in array[-1000:]:
                 with suppress(*REJECTED):
                     decode_frames(array)
-                    return [], data[cut.end() :]
+                    return Batch([]), data[cut.end() :]
+            if self._try_plain and _KERNEL.search(array, 0, 4000):
+                with suppress(*REJECTED):
+                    return Batch(decode_plain(array), plain=True), data[cut.end() :]
             with suppress(*REJECTED):
-                return decode_events(array), data[cut.end() :]
+                return Batch(decode_events(array)), data[cut.end() :]
         return None
 
     def _read_more(self, held: bytes) -> bytes:
@@ -111,7 +123,7 @@ class EventStream:
             raise InputError(self.file, "it is cut short before its first event")
         raise NotATraceError(self.file, 'not a trace: JSON without a "traceEvents" list')
 
-    def _walk(self, data: bytes) -> tuple[list[Event], bytes]:
+    def _walk(self, data: bytes) -> tuple[Batch, bytes]:
         """The whole events in `data`, and the bytes after them."""
         text = data.decode("latin-1")  # one character a byte, so that offsets agree
         events: list[Event] = []
@@ -121,10 +133,10 @@ class EventStream:
             start = separator.end() if separator else end
             if text[start : start + 1] in ("", "]"):
                 self._closed = start < len(text)
-                return events, data[start:]
+                return Batch(events), data[start:]
             end = self._event_end(text, start)
             if end < 0:
-                return events, data[start:]
+                return Batch(events), data[start:]
             try:
                 events.append(decode_event(data[start:end]))
             except REJECTED:
@@ -185,6 +197,8 @@ def _value_end(text: str, start: int) -> int:
         tail = text[error.pos :][:16]
         ran_out = error.msg.startswith("Unterminated") or (len(tail) < 16 and "]" not in tail)
         return -1 if ran_out else 0
+    except ValueError:  # an integer of thousands of digits
+        return 0
 
 
 def _is_json(data: bytes) -> bool:
