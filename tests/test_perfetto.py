@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+import tracediff
 from sample_traces.builder import Builder, Kernel
 from sample_traces.write_perfetto import field, packet, write_perfetto
 from tests.recordings import assert_same_run, assert_totals, grids, launches, manifest, small_run, work
@@ -223,13 +224,13 @@ def test_host_events_alone_are_no_gpu_work(tmp_path):
 
 def test_sql_gives_numeric_columns_and_names_a_mistake(tmp_path, monkeypatch):
     monkeypatch.setenv("http_proxy", "unusable://")
-    source = Source(str(write_perfetto(small_run(), tmp_path / "a.pftrace")))
-    frame = engine.query(source, "SELECT name, count(*) n, avg(dur) ns FROM slice WHERE name = 'gemm'")
+    run = tracediff.load(write_perfetto(small_run(), tmp_path / "a.pftrace"))
+    frame = run.sql("SELECT name, count(*) n, avg(dur) ns FROM slice WHERE name = 'gemm'")
     assert frame.to_dict("records") == [{"name": "gemm", "n": 6, "ns": 9672.5}]
     assert [frame[column].dtype.kind for column in ("n", "ns")] == ["i", "f"]
-    assert list(engine.query(source, "SELECT ts, dur FROM slice WHERE 0")) == ["ts", "dur"]
+    assert list(run.sql("SELECT ts, dur FROM slice WHERE 0")) == ["ts", "dur"]
     with pytest.raises(InputError, match="no such table: nowhere"):
-        engine.query(source, "SELECT * FROM nowhere")
+        run.sql("SELECT * FROM nowhere")
 
 
 def test_the_binary_is_looked_for_in_the_variable_then_on_path_then_downloaded(tmp_path, monkeypatch, capsys):

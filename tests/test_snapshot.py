@@ -12,6 +12,7 @@ import pytest
 import tracediff
 from sample_traces import model
 from tests.data.make_snapshot import SNAPSHOT, runs
+from tests.nightly import CPU_ONLY
 from tracediff.parse import source
 
 pytestmark = pytest.mark.usefixtures("temporary")
@@ -114,6 +115,29 @@ def test_a_partial_trace_stays_partial(command, tmp_path):
     (tmp_path / "cut").write_bytes(AFTER.read_bytes()[:-9000])
     command("snapshot", tmp_path / "cut", "-o", tmp_path / "s", "--allow-partial")
     assert command(BEFORE, tmp_path / "s", "--fail-on-regression").status == 3
+
+
+def test_a_snapshot_and_a_loaded_run_keep_the_note_on_a_rank_without_gpu_work(command, tmp_path):
+    run = shutil.copytree(SAMPLES / "four_ranks/before", tmp_path / "run")
+    (run / "rank_3/moe.pt.trace.json.gz").write_bytes(CPU_ONLY)
+    command("snapshot", run, "-o", tmp_path / "s")
+    for arguments in (["summary"], [AFTER]):
+        assert report(command, *arguments, tmp_path / "s") == report(command, *arguments, run)
+    for given in (run, tmp_path / "s", tracediff.load(run)):
+        assert "Skipped for having no GPU work: run/rank_3/" in tracediff.compare(given, AFTER).notes[-1]
+    assert tracediff.load(run).to_text() == tracediff.summary(run).to_text()
+
+
+@pytest.mark.parametrize(("output", "path"), [("alice/kept/s", "../t.json.gz"), ("shared/s", "~/t.json.gz")])
+def test_it_finds_its_traces_without_naming_the_home_folder(tmp_path, monkeypatch, output, path):
+    monkeypatch.setenv("HOME", str(tmp_path / "alice"))
+    for folder in ("alice/kept", "shared"):
+        (tmp_path / folder).mkdir(parents=True)
+    tracediff.snapshot(shutil.copy(BEFORE, tmp_path / "alice/t.json.gz"), tmp_path / output)
+    with zipfile.ZipFile(tmp_path / output) as archive:
+        assert not any(b"alice" in archive.read(name) for name in archive.namelist())
+        assert json.loads(archive.read("0/0/profile.json"))["file"]["source"]["path"] == path
+    assert len(tracediff.load(tmp_path / output).calls()) == len(tracediff.load(BEFORE).calls())
 
 
 def test_a_stored_snapshot_of_format_1_still_opens_whole():

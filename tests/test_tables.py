@@ -220,6 +220,14 @@ def test_a_table_among_traces_is_a_side_file_and_is_not_compared_with_one(tmp_pa
         tracediff.compare(table, trace)
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"), [(GEMM, "not a trace but a timing table"), ("a,b,c,d\n", "nor a table with the columns of")]
+)
+def test_a_table_in_place_of_a_trace_is_called_one(tmp_path, text, cause):
+    with pytest.raises(tracediff.InputError, match=cause):
+        tracediff.load(write(tmp_path / "a.csv", text))
+
+
 def test_a_kernel_trace_csv_is_still_a_trace(tmp_path):
     path = write(tmp_path / "kernel_trace.csv", "Agent_Id,Kernel_Name,Start_Timestamp,End_Timestamp\n1,k,1000,9000\n")
     assert tracediff.compare(path, path).result.comparisons[0].base.kernel_time_us == 8

@@ -28,5 +28,5 @@ if __name__ == "__main__":
         run = tracediff.load(Path(folder, "generated"))
     for profiles in run.profiles.values():
         for profile in profiles:  # without the temporary folder, the bytes are the same each time
-            profile.file = replace(profile.file, source=Source(profile.file_name))
+            profile.file = replace(profile.file, source=Source(str(SNAPSHOT.parent / profile.file_name)))
     tracediff.snapshot(run, SNAPSHOT.with_stem(f"format-{FORMAT_VERSION}"))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import io
 import lzma
+import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import Field, dataclass, fields, replace
 from pathlib import Path
 from tokenize import TokenError
@@ -74,16 +75,17 @@ class _Index(msgspec.Struct):
     format_version: Annotated[int, msgspec.Meta(ge=1)]
 
 
-class _Entry(msgspec.Struct):
+class _Entry(msgspec.Struct, omit_defaults=True):
     name: str
     profiles: Annotated[int, msgspec.Meta(ge=1)]
+    notes: list[str] = []
 
 
 _Entries = Annotated[list[_Entry], msgspec.Meta(min_length=1)]
 
 
-def write_snapshot(out: IO[bytes], configurations: Iterable[tuple[str, list[Profile]]]) -> None:
-    """One configuration at a time, so that memory does not grow with their number."""
+def write_snapshot(out: IO[bytes], path: str, configurations: Iterable[tuple[str, list[Profile], list[str]]]) -> None:
+    """Each one's name, profiles and notes in turn, so that memory does not grow with their number."""
     with zipfile.ZipFile(out, "w") as archive:
 
         def member(name: str) -> IO[bytes]:
@@ -97,20 +99,35 @@ def write_snapshot(out: IO[bytes], configurations: Iterable[tuple[str, list[Prof
 
         add_json(SNAPSHOT_INDEX, _Index(FORMAT_VERSION))
         entries: list[_Entry] = []
-        for name, profiles in configurations:
+        for name, profiles, notes in configurations:
             for number, profile in enumerate(profiles):
                 folder = f"{len(entries)}/{number}"
                 facts = _Facts(*(getattr(profile, field) for field in _Facts.__struct_fields__))
                 old = profile.file.source
-                lasting = Source(readable(old.path), old.member and readable(old.member), old.size)
+                lasting = Source(readable(_shareable(old.path, path)), old.member and readable(old.member), old.size)
                 facts.file = replace(profile.file, source=lasting)
                 add_json(f"{folder}/profile.json", facts)
                 for table in _TABLES:
                     for column, values in vars(getattr(profile, table)).items():
                         with member(f"{folder}/{table}/{column}.npy") as stream:
                             np.save(stream, _narrow(values), allow_pickle=False)
-            entries.append(_Entry(name, len(profiles)))
+            entries.append(_Entry(name, len(profiles), notes))
         add_json("configurations.json", entries)
+
+
+def _shareable(trace: str, snapshot: str) -> str:
+    """The way from the snapshot's folder to the trace, which does not name the user's home folder."""
+    target, origin, home = (Path(os.path.realpath(path)) for path in (trace, snapshot, os.path.expanduser("~")))
+    if target.is_relative_to(home) and not origin.is_relative_to(home):
+        return f"~/{target.relative_to(home).as_posix()}"
+    with suppress(ValueError):  # on another drive
+        return Path(os.path.relpath(target, origin.parent)).as_posix()
+    return trace
+
+
+def _located(stored: str, snapshot: str) -> str:
+    start = os.path.expanduser("~") if stored.startswith("~/") else os.path.dirname(os.path.realpath(snapshot))
+    return os.path.normpath(os.path.join(start, stored.removeprefix("~/")))
 
 
 def _narrow(values: NDArray[Any]) -> NDArray[Any]:
@@ -129,7 +146,7 @@ def _naming_damage(file: str) -> Iterator[None]:
 
 @dataclass
 class Snapshot:
-    name: str
+    source: Source
     archive: zipfile.ZipFile
     entries: list[_Entry]
 
@@ -149,10 +166,10 @@ class Snapshot:
                 )
             entries = msgspec.json.decode(archive.read("configurations.json"), type=_Entries)
             on_failure.pop_all()
-        return cls(source.name, archive, entries)
+        return cls(source, archive, entries)
 
     def profiles(self, configuration: int) -> list[Profile]:
-        with _naming_damage(self.name):
+        with _naming_damage(self.source.name):
             return [self._profile(f"{configuration}/{n}") for n in range(self.entries[configuration].profiles)]
 
     def _profile(self, folder: str) -> Profile:
@@ -163,6 +180,8 @@ class Snapshot:
             return values.astype(_TYPES[str(field.type)], casting="safe")
 
         facts = msgspec.json.decode(self.archive.read(f"{folder}/profile.json"), type=_Facts)
+        trace = facts.file.source
+        facts.file = replace(facts.file, source=replace(trace, path=_located(trace.path, self.source.path)))
         tables: dict[str, Any] = {
             name: table(*(column(name, field) for field in fields(table)))  # type: ignore[arg-type]
             for name, table in _TABLES.items()

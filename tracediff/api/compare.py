@@ -112,7 +112,7 @@ def _compare_traces(
 
 
 def _as_runs(name: str, sides: Sequence[list[Loaded]], settings: Settings) -> tuple[list[Run], list[Run]]:
-    base, current = ([Run({name: run.profiles}, settings, []) for run in side] for side in sides)
+    base, current = ([Run({name: run}, settings, []) for run in side] for side in sides)
     return base, current
 
 

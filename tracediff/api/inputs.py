@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pathlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -25,6 +24,8 @@ class Unread:
     files: list[TraceFile] = field(default_factory=list)
     captures: list[Source] = field(default_factory=list)
     stored: Callable[[], list[Profile]] | None = None
+    notes: Sequence[str] = ()
+    """From when the stored profiles were read."""
     root: str = ""
     """The folders above what the user gave, which reports leave out."""
 
@@ -47,18 +48,11 @@ class Contents:
         return any(map(is_table, candidates)) and not self.holds_traces()
 
     def holds_traces(self) -> bool:
-        return any(run.stored for run in self.runs.values()) or any(map(_is_trace, self.sources()))
+        return any(run.stored for run in self.runs.values()) or any(map(looks_like_trace, self.sources()))
 
 
 def is_csv(source: Source) -> bool:
     return source.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt"))
-
-
-def _is_trace(source: Source) -> bool:
-    if not source.member:
-        return looks_like_trace(pathlib.Path(source.path))
-    with source.on_disk() as path:
-        return looks_like_trace(path)
 
 
 def open_path(path: Path, stack: ExitStack) -> Contents:
@@ -94,7 +88,10 @@ def _open_snapshot(source: Source, stack: ExitStack) -> list[Unread]:
 
     snapshot = Snapshot.open(source, stack.enter_context(source.on_disk()))
     stack.enter_context(snapshot.archive)
-    return [Unread(entry.name, stored=partial(snapshot.profiles, n)) for n, entry in enumerate(snapshot.entries)]
+    return [
+        Unread(entry.name, stored=partial(snapshot.profiles, n), notes=entry.notes)
+        for n, entry in enumerate(snapshot.entries)
+    ]
 
 
 def select(names: Sequence[str], patterns: str | Sequence[str] | None) -> list[str]:

@@ -113,7 +113,7 @@ def _collect(run: Unread, fetches: list[Fetch], ranks: list[int]) -> Loaded:
     def short(text: str) -> str:
         return text.replace(run.root, "") if len(run.root) > 1 else text
 
-    loaded = Loaded()
+    loaded = Loaded(notes=list(run.notes))
     passed: list[InputError] = []
     for fetch in [run.stored] if run.stored else fetches:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -75,12 +76,13 @@ class Overview(Output):
 class Run(Overview):
     """A loaded run, or several configurations of them. It can be compared without being read again."""
 
-    def __init__(self, profiles: dict[str, list[Profile]], settings: Settings, skipped: list[tuple[str, str]]) -> None:
-        self.profiles, self.settings, self.skipped = profiles, settings, skipped
+    def __init__(self, runs: dict[str, Loaded], settings: Settings, skipped: list[tuple[str, str]]) -> None:
+        self._runs, self.settings, self.skipped = runs, settings, skipped
+        self.profiles = {name: loaded.profiles for name, loaded in runs.items()}
 
     @cached_property
     def result(self) -> Summary:  # type: ignore[override]
-        runs = [summarize(name, profiles, self.settings.rules) for name, profiles in self.profiles.items()]
+        runs = [_summary_of(name, loaded, self.settings) for name, loaded in self._runs.items()]
         return Summary(runs=runs, skipped=self.skipped)
 
     @property
@@ -104,7 +106,7 @@ class Run(Overview):
         tables = []
         for name, profiles in self.profiles.items():
             for rank, own in by_rank(profiles).items():
-                tables.append(Run({name: own}, self.settings, []).classes)
+                tables.append(Run({name: Loaded(own)}, self.settings, []).classes)
                 tables[-1].insert(2, "rank", rank)
         return pd.concat(tables, ignore_index=True)
 
@@ -173,10 +175,19 @@ class Run(Overview):
     def _only(self, config: str | Sequence[str] | None, rank: int | Sequence[int] | None) -> Run:
         if config is None and rank is None:
             return self
-        return Run(load(self, config=config, rank=rank).profiles, self.settings, self.skipped)
+        return Run(load(self, config=config, rank=rank)._runs, self.settings, self.skipped)
 
     def contents(self) -> Contents:
-        return Contents({name: Unread(name, stored=own.copy) for name, own in self.profiles.items()}, self.skipped)
+        runs = {name: Unread(name, stored=run.profiles.copy, notes=run.notes) for name, run in self._runs.items()}
+        return Contents(runs, self.skipped)
+
+
+def _summary_of(name: str, loaded: Loaded, settings: Settings) -> RunSummary:
+    if loaded.error:
+        return RunSummary(name=name, error=loaded.error_text)
+    run = summarize(name, loaded.profiles, settings.rules)
+    run.notes += loaded.notes
+    return run
 
 
 def _step_columns(profile: Profile) -> dict[str, Any]:
@@ -223,11 +234,11 @@ def each_run(
         yield runs()
 
 
-def _sound(runs: Iterator[tuple[str, Loaded]]) -> Iterator[tuple[str, list[Profile]]]:
+def _sound(runs: Iterator[tuple[str, Loaded]]) -> Iterator[tuple[str, Loaded]]:
     for name, loaded in runs:
         if loaded.error:
             raise loaded.error
-        yield name, loaded.profiles
+        yield name, loaded
 
 
 def load(path: Path | Run, **options: Unpack[Options]) -> Run:
@@ -242,14 +253,7 @@ def summary(path: Path | Run, **options: Unpack[Options]) -> Overview:
     """Like `load`, but keeps only the totals, and a broken configuration spoils only itself."""
     settings, result = settings_of(options), Summary(runs=[])
     with each_run(path, settings, options, result.skipped) as runs:
-        for name, loaded in runs:
-            run = (
-                RunSummary(name=name, error=loaded.error_text)
-                if loaded.error
-                else summarize(name, loaded.profiles, settings.rules)
-            )
-            run.notes += loaded.notes
-            result.runs.append(run)
+        result.runs = [_summary_of(name, loaded, settings) for name, loaded in runs]
     return Overview(result)
 
 
@@ -260,4 +264,4 @@ def snapshot(path: Path | Run, output: Path, **options: Unpack[Options]) -> None
     if not isinstance(path, Run):
         refuse_to_overwrite([output], [path])
     with each_run(path, settings_of(options), options, []) as runs, written_whole(output) as out:
-        write_snapshot(out, _sound(runs))
+        write_snapshot(out, os.fspath(output), ((name, run.profiles, run.notes) for name, run in _sound(runs)))

@@ -62,4 +62,10 @@ def _reader(source: Source, options: ReadOptions) -> str:
         raise refusal(source.name, "the file is empty")
     if text.startswith(b"version https://git-lfs"):
         raise refusal(source.name, "a Git LFS pointer, not the trace itself; run git lfs pull")
+    from tracediff.parse.tables import is_table
+
+    if is_table(source):
+        raise refusal(source.name, "not a trace but a timing table. Compare it with another, or give it to --tuned")
+    if text.count(b",", 0, text.find(b"\n")) > 2:
+        raise refusal(source.name, "not a trace, nor a table with the columns of rocprofv3, aiter's tuner or cuDNN")
     raise refusal(source.name, "not a trace: neither Chrome JSON, Perfetto protobuf, SQLite nor a rocprofv3 CSV")

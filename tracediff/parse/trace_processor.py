@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from typing import IO, Any, cast
 
-import pandas as pd
 from perfetto.prebuilts.manifests.trace_processor_shell import TRACE_PROCESSOR_SHELL_MANIFEST
 from perfetto.prebuilts.perfetto_prebuilts import get_perfetto_prebuilt
 from perfetto.trace_processor import TraceProcessor, TraceProcessorException
@@ -94,12 +93,6 @@ def loaded(source: Source) -> Iterator[Session]:
             yield session
         except TraceProcessorException as e:
             raise InputError(source.name, f"trace_processor: {e}") from None
-
-
-def query(source: Source, sql: str) -> pd.DataFrame:
-    with loaded(source) as session:
-        names, rows = session.table(sql)
-    return pd.DataFrame(rows, columns=names)  # perfetto's own frame has only `object` columns.
 
 
 @contextmanager
