@@ -190,3 +190,14 @@ def test_a_different_set_up_is_noted():
     current = repeated(LAYER, gpu="B200", world_size=8, metadata={"hip_runtime_version": 70226015, "with_stack": 1})
     text = notes(compare(base, current))
     assert all(part in text for part in ("MI355X → B200", "HIP runtime 7.1", "world size 1 → 8", "stack"))
+
+
+def test_hiding_the_cause_by_class_does_not_deny_it():
+    report = tracediff.compare(load(repeated(LAYER)), load(repeated([NORM, GEMM._replace(us=150), ATTENTION])))
+    (comparison,) = report.filter(kernel_class="norm").result.comparisons
+    assert sentences(comparison).endswith("None of the kernels shown explains it.")
+
+
+def test_one_of_several_large_movements_is_not_said_to_explain_all():
+    current = [NORM._replace(us=70), GEMM._replace(us=30), ATTENTION._replace(us=25)]
+    assert "Many kernels changed, both ways" in sentences(layers(LAYER, [*current, Kernel("silu", 20)]))

@@ -79,7 +79,8 @@ KNOWN = {
         fusion.7 triton_poi_fused_constant_pad_nd_moe_forward_0 triton_ convert_element_type""",
     "memory": """
         at::native::CatArrayBatchedCopy at::native::vectorized_gather_kernel __amd_rocclr_copyBuffer.kd
-        Memset batched_transpose_128x4_half MemcpyD2H""",
+        Memset batched_transpose_128x4_half MemcpyD2H fbgemm_gpu::_offsets_range_cuda_kernel<long>
+        fbgemm_gpu::permute_indices_weights_kernel<true,int,float>""",
     "other": "my_kernel merge_mmap message_pump",
 }
 

@@ -1,5 +1,7 @@
 """Which step a kernel belongs to, and what the step is: by label, or inferred."""
 
+import time
+
 import pytest
 
 import tracediff
@@ -171,7 +173,7 @@ def test_a_user_can_name_their_own_labels(tmp_path):
     assert steps(run, "phase", rules=tmp_path / "rules.toml") == ["prefill"] * 2
 
 
-@pytest.mark.parametrize("label", ["decode=(", "warmup=x"])
+@pytest.mark.parametrize("label", ["decode=(", "warmup=x", pytest.param("(" * 5000, id="deep"), "a{99999999999}"])
 def test_a_bad_label_of_the_user_is_an_error_that_names_it(label):
     with pytest.raises(TraceDiffError, match="is not PHASE=REGEX"):
         tracediff.load("unread.json", labels=[label])
@@ -236,3 +238,9 @@ def test_where_nothing_repeats_whole_traces_are_compared():
     comparison = compare(run, run)
     assert [phase.phase for phase in comparison.phases] == ["all"]
     assert "whole traces are compared" in notes(comparison)
+
+
+def test_a_long_word_in_a_label_is_read_quickly():
+    started = time.process_time()
+    assert read_label(f"decode[{'x' * 100_000} bs=4]", load_grammars()).batch == 4
+    assert time.process_time() - started < 1

@@ -14,7 +14,7 @@ import msgspec
 
 from tracediff.errors import InputError, TraceDiffError
 
-_PAIR = re.compile(r"(\w+)=(\[[^\]]*\]|[\d/]+)")
+_PAIR = re.compile(r"\b(\w+)=(\[[^\]]*\]|[\d/]+)")
 _KEYS = {"bs": "batch", "tok": "tokens", "toks": "tokens", "ctx": "lengths", "sqsk": "context", "c_sqsk": "context",
          "g_sqsk": "context2", "c_sq": "prefill_tokens", "g_sq": "decode_tokens", "p": "prefill_requests",
          "d": "decode_requests", "c": "prefill_requests", "g": "decode_requests"}  # fmt: skip
@@ -60,7 +60,7 @@ def _built_in() -> list[Grammar]:
 def _read(path: Path) -> list[Grammar]:
     try:
         return _checked(tomllib.loads(path.read_text("utf-8-sig")).get("label", []))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(str(path), f"cannot read its labels: {error}") from None
 
 
@@ -69,7 +69,7 @@ def _checked(tables: object) -> list[Grammar]:
         grammars = msgspec.convert(tables, list[Grammar])
         for grammar in grammars:
             re.compile(grammar.pattern)
-    except (msgspec.ValidationError, re.error) as error:
+    except (msgspec.ValidationError, re.error, OverflowError, RecursionError) as error:
         raise ValueError(error) from None
     return grammars
 

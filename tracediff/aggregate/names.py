@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import zip_longest
 
 from tracediff.aggregate.cxx import Symbol, data_types, parse, unqualified
+from tracediff.aggregate.signatures import compiled_shape
 
 _WIDTH = 60
 _STEM_WIDTH = 48  # leaves room for what tells two kernels apart
@@ -96,13 +97,8 @@ def _untuned(function: str) -> str:
 
 
 def _shape(symbol: Symbol) -> str:
-    """DeepGEMM compiles N and K in. They follow M, which is usually 0 and was absent at first."""
-    if not (symbol.function.startswith("deep_gemm::") and "gemm" in unqualified(symbol.function)):
-        return ""
-    sizes = re.findall(r"[<,](\d+)\b", symbol.arguments)
-    if not symbol.function.endswith("::fp8_gemm_kernel"):
-        sizes = sizes[sizes.index("0") + 1 if "0" in sizes[:3] else 1 :]
-    return f"N={sizes[0]} K={sizes[1]}" if len(sizes) > 1 and "0" not in sizes[:2] else ""
+    shape = compiled_shape(symbol)
+    return f"N={shape.n} K={shape.k}" if shape else ""
 
 
 @lru_cache(maxsize=16384)

@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from tracediff.aggregate.cxx import parse
+from tracediff.aggregate.cxx import Symbol, parse
 from tracediff.aggregate.profile import Shape
 from tracediff.parse.trace import Size
 
@@ -76,8 +76,14 @@ def shape_of_operator(name: str, dims: tuple[Size, ...], types: tuple[str, ...])
 def shape_in_name(name: str) -> Shape | None:
     """DeepGEMM compiles N and K into a kernel. It writes 0 for M, unless told to compile that in too."""
     symbol = parse(name)
+    shape = compiled_shape(symbol)
+    return shape if shape and re.search(r"GemmType=0\b|NormalScheduler", symbol.arguments) else None
+
+
+def compiled_shape(symbol: Symbol) -> Shape | None:
+    """Of grouped kernels too, where it is the shape of each group."""
     match = symbol.function.startswith("deep_gemm::") and re.fullmatch(_DEEP_GEMM, symbol.function)
-    if not match or not re.search(r"GemmType=0\b|NormalScheduler", symbol.arguments):
+    if not match:
         return None
     sizes = [0] * bool(match[1]) + [int(size) for size in re.findall(r"[<,](\d{1,9})\b", symbol.arguments)]
     if match[2] not in (None, "90") and len(sizes) > 3 and 0 < sizes[0] <= 128:

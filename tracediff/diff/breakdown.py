@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +14,15 @@ from tracediff.diff.result import ClassRow, KernelRow, RankRow, SizeRow
 from tracediff.diff.run import RANK_COLUMNS, Run
 from tracediff.diff.sizes import Sizing, describe
 from tracediff.diff.verdict import beyond
-from tracediff.parse.trace import Floats
+from tracediff.parse.trace import Bools, Floats
 
 MAX_EXACT_SIZES = 12
 """More sizes than this are shown in power-of-two bands."""
+
+
+class Size(NamedTuple):
+    row: SizeRow
+    steps: tuple[Bools, Bools]
 
 
 def by_class(rows: list[KernelRow], sign: int) -> list[ClassRow]:
@@ -33,7 +39,7 @@ def by_class(rows: list[KernelRow], sign: int) -> list[ClassRow]:
     return sorted(classes, key=lambda row: (-sign * row.impact_us, -row.base_us, row.kernel_class))
 
 
-def by_size(runs: tuple[Run, Run], sizing: Sizing, whole: Match, smooth: bool, threshold: float) -> list[SizeRow]:
+def by_size(runs: tuple[Run, Run], sizing: Sizing, whole: Match, smooth: bool, threshold: float) -> list[Size]:
     if not sizing.unit or whole.base.stratum.max() < 1:
         return []
     bands = [weighing.stratum.astype(float) for weighing in whole[:2]]
@@ -51,18 +57,27 @@ def by_size(runs: tuple[Run, Run], sizing: Sizing, whole: Match, smooth: bool, t
         mean_us = (base_us + current_us) / 2
         # Among many sizes one would cross a bare threshold by chance.
         doubt_us = part.slack * mean_us + (4 * threshold * mean_us if interval is None else float(interval[0]))
-        rows.append(
-            SizeRow(
-                size=describe(sizing.unit, *sizes),
-                verdict=beyond(current_us - base_us, doubt_us, threshold * mean_us),
-                base_steps=len(a),
-                current_steps=len(b),
-                base_us=base_us,
-                current_us=current_us,
-                delta_us=current_us - base_us,
-            )
+        row = SizeRow(
+            size=describe(sizing.unit, *sizes),
+            verdict=beyond(current_us - base_us, doubt_us, threshold * mean_us),
+            base_steps=len(a),
+            current_steps=len(b),
+            base_us=base_us,
+            current_us=current_us,
+            delta_us=current_us - base_us,
         )
+        rows.append(Size(row, inside))
     return rows
+
+
+def where_it_changed(sizes: list[Size], weights: tuple[Floats, Floats], change_us: float) -> tuple[Floats, Floats]:
+    """The weights of only those steps whose size changed most, if any size did."""
+    changed = [size for size in sizes if size.row.verdict != "unchanged" and size.row.delta_us * change_us > 0]
+    if not changed:
+        return weights
+    parts = [abs(row.delta_us) / (row.base_us + row.current_us) for row, _ in changed]
+    a, b = zip(*(size.steps for size, part in zip(changed, parts, strict=True) if part > max(parts) / 2), strict=True)
+    return weights[0] * np.any(a, axis=0), weights[1] * np.any(b, axis=0)
 
 
 def by_rank(runs: tuple[Run, Run], weights: tuple[Floats, Floats]) -> list[RankRow]:

@@ -38,11 +38,14 @@ def describe_rows(table: KernelTable, rows: dict[int, KernelRow], typical: tuple
             catalog.kinds[(lead or [main])[0]].library if k else ""
             for lead, k in zip((lost, gained), kernels, strict=True)
         )
-        row.base_example, row.current_example = (side.example(s) for side, s in zip(sides, own, strict=True))
         row.base_launches, row.current_launches = (side.launches(k) for side, k in zip(sides, kernels, strict=True))
         slowed = _where_it_changed(table, own, row) if row.change in ("slower", "faster") else {}
         row.place = " and ".join(_place_text(place, catalog) for place in list(slowed)[:2])
-        shown = [site for sites_here in slowed.values() for site in sites_here] or [*own[1], *own[0]]
+        there = [site for sites_here in slowed.values() for site in sites_here]
+        row.base_example, row.current_example = (
+            side.example(there if set(there) & set(s) else s) for side, s in zip(sides, own, strict=True)
+        )
+        shown = there or [*own[1], *own[0]]
         row.shape = _shape_text([shape for side in sides for site in shown for shape in side.shapes(site)])
         if abs(row.impact_us - row.delta_us) > max(row.interval_us, 0.2 * abs(row.delta_us)):
             hidden_us = float(table.current.hidden_us[number] - table.base.hidden_us[number])
@@ -153,12 +156,16 @@ class _SideFacts:
             own = np.flatnonzero(profile.sites.phase == phase)
             times = [(profile.file_name, ns) for ns in profile.sites.example_ns[own].tolist()]
             self.examples |= zip(catalog.sites_of(profile)[own].tolist(), times, strict=True)
+        middle = typical.middle_calls()
+        times = [(typical.profile.file_name, ns) for ns in middle.start_ns.tolist()]
+        self.typical = dict(zip(catalog.sites_of(typical.profile)[middle.site].tolist(), times, strict=True))
 
     def spellings(self, kernels: Counter[int]) -> list[str]:
         return [name for kernel, _ in kernels.most_common() for name in sorted(self.names[kernel])]
 
     def example(self, sites: list[int]) -> Example | None:
-        found = next((self.examples[site] for site in sites if site in self.examples), None)
+        """From the typical step, if it has one."""
+        found = next((own[site] for own in (self.typical, self.examples) for site in sites if site in own), None)
         return Example(found[0], found[1] / 1000) if found else None
 
     def launches(self, kernels: Iterable[int]) -> list[Launch]:

@@ -21,7 +21,7 @@ Table = dict[str, NDArray[Any]]
 
 @dataclass
 class StepCalls:
-    """One typical step. Times count from its first call."""
+    """One typical step. Times count from its start, so a call on a side stream may lie before zero."""
 
     file: str
     rank: int
@@ -84,7 +84,7 @@ def phase_detail(
 def _step_calls(typical: TypicalStep, row_of_site: Ints, table: KernelTable) -> StepCalls:
     profile, rank, step, calls = typical
     site = table.catalog.sites_of(profile)[calls.site]
-    first_ns = int(calls.start_ns[0]) if len(calls) else 0
+    first_ns = int(profile.steps.start_ns[step])
     return StepCalls(
         file=profile.file_name,
         rank=rank,

@@ -54,9 +54,15 @@ def compare_phase(
     phase.size = describe(sizing.unit, sizing.base.take(weighing.base.used), sizing.current.take(weighing.current.used))
     phase.ranks = breakdown.by_rank(runs, weights)
     moved_us = phase.delta_us, phase.impact_us
-    typical = typical_pair(runs, weights, breakdown.slow_rank(phase.ranks, max(moved_us, key=abs)))
     # The mean of both sides, so that swapping them only changes the sign.
     threshold_us = threshold * ((phase.base_us + phase.current_us) / 2 + rest_of_cycle_us)
+    sizes = breakdown.by_size(
+        runs, sizing, weighing, smooth, threshold_us / (phase.base_us + phase.current_us or 1) * 2
+    )
+    most_us = max(moved_us, key=abs)
+    typical = typical_pair(
+        runs, breakdown.where_it_changed(sizes, weights, most_us), breakdown.slow_rank(phase.ranks, most_us)
+    )
     early_us, intervals = table.early_start_us(typical), table.intervals(typical)
     rows = judge_rows(table, intervals, early_us, threshold_us)
     describe_rows(table, rows, typical)
@@ -96,9 +102,7 @@ def compare_phase(
         diff.workload.append(doubt)
         phase.base_steps_compared = phase.current_steps_compared = 0
     elif not lost:
-        phase.sizes = breakdown.by_size(
-            runs, sizing, weighing, smooth, threshold_us / (phase.base_us + phase.current_us or 1) * 2
-        )
+        phase.sizes = [size.row for size in sizes]
         diff.workload += remarks.workload(phase, every, sizing, contexts)
         diff.notes += remarks.reading(phase, sizing, over_calls, float(early_us.sum()), threshold_us)
     return diff

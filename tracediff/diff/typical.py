@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracediff.aggregate.arrays import places
 from tracediff.aggregate.profile import Calls, Profile
 from tracediff.diff.run import Run
 from tracediff.parse.trace import Floats
@@ -18,6 +19,11 @@ class TypicalStep(NamedTuple):
     step: int
     """Its row in the profile's own steps."""
     calls: Calls
+
+    def middle_calls(self) -> Calls:
+        """The call of median duration at each site."""
+        calls = self.calls.take(np.lexsort((self.calls.duration_ns, self.calls.site)))
+        return calls.take(places(calls.site) == np.bincount(calls.site)[calls.site] // 2)
 
 
 def typical_pair(

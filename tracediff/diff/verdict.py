@@ -54,7 +54,7 @@ def uniform_percent(phase: Phase, change_us: float) -> float | None:
     factor = _middle(own[votes], time_us[votes])
     stretched_us = total_us + time_us[~votes & (own * factor > factor**2 / 2)].sum()
     stretched_us += (phase.base_us - phase.base_busy_us) * (phase.idle_delta_us * change_us > change_us**2 / 2)
-    if factor * stretched_us * change_us < 0.5 * change_us**2:
+    if not 0.5 * change_us**2 <= factor * stretched_us * change_us <= 3 * change_us**2:
         return None
     alike = np.abs(own - factor) <= np.maximum(LIKE_FACTOR * abs(factor), ratio(noise_us, time_us))
     if time_us[alike & ~np.isin(classes, OFF_THE_CLOCK)].sum() < MOST * total_us:

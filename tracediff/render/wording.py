@@ -103,10 +103,14 @@ def _cause(phase: Phase, comparison: Comparison) -> list[str]:
             f"{'less' if phase.delta_us > 0 else 'more'}."
         ]
     if row is None:
-        return ["No single kernel stands out from its noise."]
+        return [
+            "None of the kernels shown explains it."
+            if _narrowed(phase)
+            else "No single kernel stands out from its noise."
+        ]
     part = row.share or 0.0
     alike = sum(other.share or 0.0 for other in phase.kernels if other.significant and (other.share or 0.0) > 0)
-    if alike > 1.5 and part < alike / 2:  # a share of the net change would overstate it
+    if alike > 1.5 and (part < alike / 2 or alike - part > 1):  # a share of the net change would overstate it
         return [
             "Many kernels changed, both ways. The largest part is ",
             Code(row.name),
@@ -122,6 +126,11 @@ def _cause(phase: Phase, comparison: Comparison) -> list[str]:
     if phase.cause == "communication" and min(comparison.base.ranks, comparison.current.ranks) == 1:
         text.append(" That may be waiting for a slow or host-bound rank, which one rank cannot show.")
     return text
+
+
+def _narrowed(phase: Phase) -> bool:
+    """Whether rows are hidden, as by `--class`."""
+    return abs(phase.impact_us - sum(row.impact_us for row in phase.kernels)) >= 0.05
 
 
 def _part(fraction: float) -> str:
@@ -164,7 +173,9 @@ def short_cause(comparison: Comparison) -> str:
     if phase.uniform_percent is not None:
         return "all kernels alike (clocks, power or machine)"
     if phase.cause == "host" or row is None:
-        return "GPU idle time (host)" if abs(phase.idle_delta_us) > abs(phase.delta_us) / 2 else "no single kernel"
+        if abs(phase.idle_delta_us) > abs(phase.delta_us) / 2:
+            return "GPU idle time (host)"
+        return "none of the kernels shown" if _narrowed(phase) else "no single kernel"
     return Code(row.name)
 
 
