@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -38,8 +38,17 @@ _RUN_ID = re.compile(
 _STAGES = {"prefill": "prefill", "extend": "prefill", "decode": "decode"}
 _STAGE_IN_NAME = re.compile(r"(-(?:TP|DP|PP|EP)-\d+)-(EXTEND|DECODE|prefill|decode)$")
 _STAGE_WORD = re.compile(r"(?<![a-z])(prefill|decode)(?![a-z])")
-_NOT_TITLE = re.compile(rf"{_STAGE_WORD.pattern}|-[TDPE]P-\d+|rank[-_]?\d+|(results|kernel_trace)$")
+_NOT_TITLE = re.compile(
+    rf"{_STAGE_WORD.pattern}|-[TDPE]P-\d+|(dp\d+_pp\d+_tp\w+_)?rank[-_]?\d+|(results|kernel_trace)$"
+)
 _NUMBER_AT_END = re.compile(r"(?<![-.\d])[-.\d]+$")
+# Words before a number that sizes a workload, and before one that counts processes or captures.
+_SIZE = re.compile(r"(?<![a-z])(bs|batch|size|[tdpe]p|[io]sl|len(gth)?|seq|seqlen|ctx|conc(urrency)?|tokens?)-?\d+")
+_COUNTER = re.compile(
+    r"(^|-)(gpu|cuda|dev(ice)?|worker|proc(ess)?|pid|node|host|step|iter(ation)?|epoch|run|rep(ort)?|trace|profile)$"
+)
+_NAMED_BY_PROFILER = re.compile(r"_\d+$|-rank-\d+$")  # {host}_{pid}, {instance}-rank-3
+_COPY_MARK = re.compile(r" ?\(\d+\)")  # a browser's second download: t (1).json, t.json(1).gz
 _RANK_FOLDER = re.compile(r"(pp(?P<pp>\d+)_)?rank[-_]?(?P<rank>\d+)", re.IGNORECASE)  # rank_3, pp1_rank_3
 _DP_FOLDER = re.compile(r"(pp(?P<pp>\d+)_)?dp(?P<dp>\d+)_tp(?P<rank>\d+)")  # dp1_tp3
 _RANKS_IN_NAME = [
@@ -50,6 +59,12 @@ _RANKS_IN_NAME = [
 _HOST_FOLDER = re.compile(r"(node|host|worker|ip)[-_]?\d[-_\d]*", re.IGNORECASE)
 _PLAIN_FOLDER = re.compile(r"((torch|vllm|sglang)[-_])?(traces?|profil(es?|er|ing))|plugins", re.IGNORECASE)
 _ROCPROF_PROCESS = re.compile(r"\d+_(results|kernel_trace)")
+# gpu7, mi300x-b, nid005123, heliosr-1b114-d02-2, a.cluster.local, a container's 3f2a9c1b7d4e
+_MACHINE = re.compile(
+    r"(.*[-_.])?(gpu|node|host|box|server|compute|worker|machine|dgx|mi\d{3}[ax]?)(\d*[-_.].*|\d+|-?[a-z])"
+    r"|.*-\d{1,3}|[a-z]+0\d+|.*\.(com|net|org|edu|gov|local|internal)|[0-9a-f]{12}",
+    re.IGNORECASE,
+)
 # m-8192-1024-4_rank0, dsr1_8k1k_tp8_conc64-TP-0
 _SIZES_IN_NAME = re.compile(
     r".*?(?<![a-z\d])([1-9]\d{2,6}[-_][1-9]\d{2,5}[-_]\d{1,4}(?![-_]\d)|conc(urrency)?[-_]?\d+)(?![a-z\d])",
@@ -75,6 +90,8 @@ class Place(NamedTuple):
     stage: str | None
     title: str = ""
     """What a file's name says besides its rank, stage, time and number."""
+    number: str = ""
+    """What follows the title. Only the neighbours tell whether it counts processes."""
 
 
 def stem(name: str) -> str:
@@ -90,7 +107,7 @@ def place(name: str) -> Place:
     *parents, file = PurePosixPath(name).parts
     folders = [stem(folder) for folder in parents if folder not in CAPTURE_FOLDERS]
     # TensorBoard's handler writes {worker}.{time_ns}; long numbers in the worker's name are then its own.
-    process, timed = re.subn(r"\.\d{13,}$", "", stem(file))
+    process, timed = re.subn(r"\.\d{13,}$", "", stem(_COPY_MARK.sub("", file)))
     staged = _STAGE_IN_NAME.search(process)
     stage = _STAGES[staged[2].lower()] if staged else None
     process = _STAGE_IN_NAME.sub(r"\1", process)
@@ -119,28 +136,44 @@ def place(name: str) -> Place:
     process = process if timed else _TIME.sub("", process).strip("-_.")
     if not timed and (sized := _SIZES_IN_NAME.match(process)) and not any(map(_SIZES_IN_NAME.match, folders)):
         folders.append(sized[0])
-    title = "" if timed else _NUMBER_AT_END.sub("", without_run_ids(_NOT_TITLE.sub("", process)))
+    words = without_run_ids(_NOT_TITLE.sub("", process))
+    sizes_end = max((size.end() for size in _SIZE.finditer(words)), default=0)
+    words = "" if timed and _NAMED_BY_PROFILER.search(process) and not sizes_end else words
+    title = words[:sizes_end] + _NUMBER_AT_END.sub("", words[sizes_end:])
     worker = "/".join(filter(None, [*hosts, ranked and ranked[0], _STAGE_WORD.sub("", process)]))
     # An archive often holds a folder of its own name.
     distinct = tuple(folder for i, folder in enumerate(folders) if folders[i - 1 : i] != [folder])
-    return Place(distinct, "/".join(hosts), position, worker or "trace", stage, title)
+    return Place(distinct, "/".join(hosts), position, worker or "trace", stage, title, words.removeprefix(title))
 
 
 def places(names: Iterable[str]) -> dict[str, Place]:
     """rocprofv3 writes {host}/{pid}_results.db, and the host changes from night to night.
 
-    Such a folder is dropped where it stands alone. Several side by side may as well be models, and stay apart.
+    Several such folders side by side may as well be models, so they must lie in a configuration or look like hosts.
     """
     found = {name: place(name) for name in names}
-    unsure = {p.folders for p in found.values() if _ROCPROF_PROCESS.fullmatch(p.worker) and len(p.folders) > 2}
-    siblings = Counter(folders[:-1] for folders in unsure)
-    hosts = {
-        folders
-        for folders in unsure
-        if siblings[folders[:-1]] == 1
-        and not (_is_settings(folders[-1]) or _SIZES_IN_NAME.match(folders[-1]) or _wraps(folders[-2]))
+    siblings = defaultdict(set)
+    for p in found.values():
+        if _ROCPROF_PROCESS.fullmatch(p.worker) and len(p.folders) > 1:
+            siblings[p.folders[:-1]].add(p.folders[-1])
+    hosts = {(*above, name) for above, own in siblings.items() if _are_hosts(above, own) for name in own}
+    return {
+        name: p._replace(folders=p.folders[:-1], host=p.folders[-1], worker=f"{p.folders[-1]}/{p.worker}")
+        if p.folders in hosts
+        else p
+        for name, p in found.items()
     }
-    return {name: p._replace(folders=p.folders[:-1]) if p.folders in hosts else p for name, p in found.items()}
+
+
+def _are_hosts(above: tuple[str, ...], names: set[str]) -> bool:
+    if any(
+        _is_settings(name) or _SIZES_IN_NAME.match(name) or _SIZE.search(name.lower().replace("_", "-"))
+        for name in names
+    ):
+        return False
+    if len(names) == 1:
+        return len(above) > 1 and not _wraps(above[-1])
+    return bool(_SIZES_IN_NAME.match(above[-1])) or all(map(_MACHINE.fullmatch, names))
 
 
 def titled_apart(found: dict[str, Place], claimed_ranks: dict[str, int | None]) -> dict[str, Place]:
@@ -148,6 +181,11 @@ def titled_apart(found: dict[str, Place], claimed_ranks: dict[str, int | None]) 
 
     `claimed_ranks` holds the files that seem to have GPU work.
     """
+    numbers = defaultdict(set)
+    for name in claimed_ranks.keys() & found.keys():
+        numbers[found[name].folders, found[name].title].add(found[name].number)
+    named = {key for key, own in numbers.items() if len(own) > 1 and not _count_processes(key[1], own)}
+    found = {n: p._replace(title=p.title + p.number) if (p.folders, p.title) in named else p for n, p in found.items()}
     in_folder = defaultdict(list)
     for name in claimed_ranks.keys() & found.keys():
         in_folder[found[name].folders].append(name)
@@ -162,6 +200,13 @@ def titled_apart(found: dict[str, Place], claimed_ranks: dict[str, int | None]) 
         name: p._replace(folders=(*p.folders, p.title)) if p.folders in mixed and p.title else p
         for name, p in found.items()
     }
+
+
+def _count_processes(title: str, endings: set[str]) -> bool:
+    """As in gpu1 and gpu2, llama_0 and llama_1, or app_4242 and app_4243. Not as in resnet18 and resnet50."""
+    numbers = [int(digits) for ending in endings for digits in re.findall(r"\d+", ending)]
+    has_pid = any(number > 999 and number % 64 and number % 100 for number in numbers)
+    return not title or bool(_COUNTER.search(title)) or bool({"0", "-0", "00", "-00"} & endings) or has_pid
 
 
 def _wraps(folder: str) -> bool:
@@ -204,7 +249,7 @@ def configuration_names(paths: Collection[tuple[str, ...]], default: str) -> dic
 
 def without_run_ids(name: str) -> str:
     """The words and numbers of a name that stay the same from night to night, joined by `-`."""
-    return "-".join(re.findall(r"[^\W_]+(?:\.\d+)*", _RUN_ID.sub("", name).lower()))
+    return "-".join(re.findall(r"[^\W_]+(?:\.\d+)*", _RUN_ID.sub("", _COPY_MARK.sub("", name)).lower()))
 
 
 def pair_names(base: list[str], current: list[str]) -> tuple[list[tuple[str, str]], list[str], list[str]]:
