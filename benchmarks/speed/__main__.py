@@ -58,20 +58,20 @@ def row(*cells: str) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def against_rivals(bench: Bench, with_hta: bool = True) -> None:
+def against_rivals(bench: Bench, all_rivals: bool = True) -> None:
     inputs = {name: bench.paths(pair) for name, pair in GENERATED.items() if bench.only in name}
     if corpus := os.environ.get("TRACEDIFF_CORPUS"):
         inputs |= {a.partition(".")[0]: [Path(corpus, a), Path(corpus, b)] for a, b in REAL if bench.only in a}
-    others = ["trace_processor", "json.load", "HTA"] if with_hta else ["trace_processor"]
+    others = ["trace_processor, load", *(["and group-by", "json.load", "HTA"] if all_rivals else [])]
     table("Input", "tracediff CPU", "peak memory", *others)
     for name, paths in inputs.items():
         files = rivals.loose_files(paths)
-        commands = {"tracediff": [TRACEDIFF, *paths], "trace_processor": rivals.trace_processor(fetch(), files)}
-        if with_hta and files[0].suffix == ".gz":
-            commands |= {
-                "json.load": rivals.json_load(files),
-                "HTA": rivals.holistic_trace_analysis(bench.folder, files),
-            }
+        commands = {"tracediff": [TRACEDIFF, *paths], others[0]: rivals.trace_processor(fetch(), files, "SELECT 1")}
+        if all_rivals:
+            commands["and group-by"] = rivals.trace_processor(fetch(), files)
+        if all_rivals and files[0].suffix == ".gz":
+            commands["json.load"] = rivals.json_load(files)
+            commands["HTA"] = rivals.holistic_trace_analysis(bench.folder, files)
         costs = bench.run(commands)
         ours = costs["tracediff"]
         times = [costs[o].fault or f"{costs[o].cpu_s / ours.cpu_s:.1f}×" if o in costs else "–" for o in others]
@@ -147,7 +147,7 @@ def commands(bench: Bench) -> None:
 
 PARTS = {
     "rivals": against_rivals,
-    "trace-processor": lambda bench: against_rivals(bench, with_hta=False),
+    "trace-processor": lambda bench: against_rivals(bench, all_rivals=False),
     "growth": growth,
     "cores": cores,
     "formats": formats,

@@ -44,8 +44,8 @@ def loose_files(paths: list[Path]) -> list[Path]:
     return files
 
 
-def trace_processor(binary: Path, files: list[Path]) -> Command:
-    return ["sh", "-c", 'b=$1 q=$2; shift 2; for f; do "$b" -Q "$q" "$f" || exit; done', "sh", binary, GROUP_BY, *files]
+def trace_processor(binary: Path, files: list[Path], query: str = GROUP_BY) -> Command:
+    return ["sh", "-c", 'b=$1 q=$2; shift 2; for f; do "$b" -Q "$q" "$f" || exit; done', "sh", binary, query, *files]
 
 
 def json_load(files: list[Path]) -> Command:

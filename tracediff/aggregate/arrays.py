@@ -27,12 +27,13 @@ def group_by(*columns: Ints) -> tuple[Ints, Ints]:
     """One example row for each distinct combination of values (all −1 or more), and each row's group."""
     group = columns[0] + 1
     for column in columns[1:]:
-        group *= int(column.max(initial=0)) + 2
+        width = int(column.max(initial=0)) + 2
+        if int(group.max(initial=0)) * width > len(group):
+            group = factorize(group)[1]
+        group *= width
         group += column
         group += 1
-        group = factorize(group)[1]
-    if len(columns) == 1:
-        group = factorize(group)[1]
+    group = factorize(group)[1]
     example = np.empty(int(group.max(initial=-1)) + 1, np.int64)
     example[group] = np.arange(len(group))
     return example, group

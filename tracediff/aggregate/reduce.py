@@ -73,9 +73,7 @@ def _profile(
     sites, site = _sites(work, steps.phase[step], timeline, gemms)
 
     example, cell = group_by(step, site)
-    totals = (
-        total_by(cell, column, len(example)) for column in (work.duration_ns, work.duration_ns - exposed_ns, overlap_ns)
-    )
+    own, exposed, overlap = (total_by(cell, ns, len(example)) for ns in (work.duration_ns, exposed_ns, overlap_ns))
     calls = Calls(step, site, work.stream, work.start_ns, work.duration_ns)
     collectives = calls.take(np.flatnonzero(communicates))
     collectives = collectives.take(np.lexsort((collectives.start_ns, collectives.step)))
@@ -106,7 +104,7 @@ def _profile(
         launch_sizes=_launch_sizes(timeline, calls_of, time_of),
         steps=steps,
         sites=sites,
-        cells=Cells(step[example], site[example], np.bincount(cell), *totals),
+        cells=Cells(step[example], site[example], np.bincount(cell), own, own - exposed, overlap),
         collectives=Collectives(collectives.step, collectives.site, collectives.duration_ns),
         typical=typical,
     )
@@ -114,7 +112,7 @@ def _profile(
 
 def _sites(work: Work, phase: Ints, timeline: Timeline, gemms: GemmCalls) -> tuple[Sites, Ints]:
     """`work` is listed stream by stream."""
-    first_on_stream = np.flatnonzero(np.diff(work.stream, prepend=-1))
+    first_on_stream = np.flatnonzero(np.insert(work.stream[1:] != work.stream[:-1], 0, True))
     before, after = np.roll(work.name, 1), np.roll(work.name, -1)
     before[first_on_stream] = after[first_on_stream - 1] = NO_NAME
     columns = [work.name * len(PHASES) + phase, before, after]
@@ -138,7 +136,9 @@ def _sites(work: Work, phase: Ints, timeline: Timeline, gemms: GemmCalls) -> tup
         calls = np.bincount(site)
 
     count = len(example)
-    gap_ns = np.append(work.start_ns[1:] - work.start_ns[:-1] - work.duration_ns[:-1], 0)
+    gap_ns = np.roll(work.start_ns, -1)
+    gap_ns -= work.start_ns
+    gap_ns -= work.duration_ns
     gap_ns[first_on_stream - 1] = 0
     sites = Sites(
         phase=phase[example],

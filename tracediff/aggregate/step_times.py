@@ -42,7 +42,10 @@ def measure_steps(timeline: Timeline, placement: Placement, step: Ints, busy_ns:
     time_ns, tail_ns, longest_gap_ns = np.zeros((3, count), np.int64)
     time_ns[ran] = np.diff(start_ns[ran], append=own_end_ns[ran[-1]])
     time_ns[-1] = busy_ns[-1]
-    gap_ns = np.append(work.start_ns[1:] - np.maximum.accumulate(end_ns)[:-1], 0).clip(0)
+    gap_ns = np.maximum.accumulate(end_ns, out=end_ns)  # in place: fresh memory costs more than the arithmetic
+    np.subtract(work.start_ns[1:], gap_ns[:-1], out=gap_ns[:-1])
+    gap_ns[-1] = 0
+    gap_ns.clip(0, out=gap_ns)
     first_row = np.searchsorted(work.start_ns, start_ns[ran]).clip(max=len(work) - 1)
     longest_gap_ns[ran] = np.maximum.reduceat(gap_ns, first_row)
     tail_ns[ran[:-1]] = gap_ns[first_row[1:] - 1]

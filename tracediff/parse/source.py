@@ -147,10 +147,10 @@ class _BoundedGzip(io.RawIOBase):
     def __init__(self, stored: IO[bytes]) -> None:
         self._stored = stored
         self._most: int | None = None
+        self._position = 0  # gzip's own `tell` is a slow seek
         self._gzip: io.BufferedIOBase = igzip.IGzipFile(fileobj=stored, mode="rb")  # type: ignore[no-untyped-call]
 
     def readinto(self, buffer: Any) -> int:
-        position = self.tell()
         try:
             count = self._gzip.readinto1(memoryview(buffer)[: self._most])
         except EOFError:
@@ -159,13 +159,15 @@ class _BoundedGzip(io.RawIOBase):
             # What that read had inflated is gone with the error. Come back for it in small pieces.
             self._most = 64
             self._gzip.seek(0)
-            self._gzip.seek(position)
+            self._gzip.seek(self._position)
             return self.readinto(buffer)
-        _check_expansion(position + count, self._stored.tell())
+        self._position += count
+        _check_expansion(self._position, self._stored.tell())
         return count
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        return self._gzip.seek(offset, whence)
+        self._position = self._gzip.seek(offset, whence)
+        return self._position
 
     def readable(self) -> bool:
         return True
@@ -211,7 +213,9 @@ def _entries(archive: IO[bytes]) -> Iterator[tuple[str, Entry]]:
                 raise _RefusedError("the archive is encrypted; unpack it with its password and give the folder")
             _check_expansion(info.file_size, info.compress_size)
             if not info.filename.endswith(("/", "\\")):
-                yield _tidy(info.filename), info
+                # macOS and Linux write UTF-8 without the flag that says so, which zipfile takes for cp437.
+                name = info.filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
+                yield _tidy(name.decode(errors="backslashreplace")), info
         return
     tar = tarfile.TarFile(fileobj=archive)
     earlier: dict[str, tarfile.TarInfo] = {}
