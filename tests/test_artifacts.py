@@ -241,7 +241,8 @@ def test_decoys_are_passed_over_with_a_reason(write, kind):
         "7_kernel_trace.csv",
     ]
     kept = ["1-TP-0.trace.json.gz", "7_results.db", "unknown.json"]
-    artifact = listed(write(decoys + kept, kind, name="m-1024-1024-4"))
+    content = dict.fromkeys(decoys + kept, GZ) | {"profiler_out_0.txt": b"Name  Self CPU"}
+    artifact = listed(write(content, kind, name="m-1024-1024-4"))
     (configuration,) = artifact.configurations
     assert [Path(f.source.name).name for f in configuration.files] == kept
     assert sorted(dict(artifact.skipped)) == sorted(decoys)

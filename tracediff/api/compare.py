@@ -19,7 +19,7 @@ from tracediff.api.run import Run, open_input
 from tracediff.diff.comparison import compare_runs
 from tracediff.diff.result import Comparison, Result
 from tracediff.errors import TraceDiffError
-from tracediff.parse.layout import pair_names
+from tracediff.parse.layout import differ_in_workload, pair_names
 
 if TYPE_CHECKING:
     from tracediff.api.tables import TableReport
@@ -149,15 +149,20 @@ def each_pair(sides: Sides, settings: Settings, options: Options) -> Iterator[Pa
     a, b = map(_repetitions, sides)
     partners, *alone = pair_names(list(a), list(b))
     chosen = set(select([*a, *b], options.get("config")))
+    if not partners and 1 in (len(a), len(b)):  # a single run goes with the one configuration that is selected
+        partners, *alone = pair_names(*([name for name in side if name in chosen or len(side) == 1] for side in (a, b)))
     batches = {name: (a[old], b[name]) for old, name in partners if {old, name} & chosen}
     notes = [
         f"Only in {side}, so not compared: {', '.join(names)}."
         for side, own in zip(("base", "current"), alone, strict=True)
         if (names := [name for name in own if name in chosen])
     ]
+    if odd := next((pair for pair in partners if pair[1] in batches and differ_in_workload(*pair)), None):
+        notes.append(f"{odd[0]} is compared with {odd[1]}, though the names give different models or sizes.")
     pairs = Pairs(batches, notes, [file for side in sides for contents in side for file in contents.skipped])
     if not batches:
-        raise TraceDiffError(f"no configuration is on both sides. {' '.join(notes)}")
+        advice = " Select the single run's partner with --config." * (1 in (len(a), len(b)))
+        raise TraceDiffError(f"no configuration is on both sides. {' '.join(notes)}{advice}")
     with load_batches([x + y for x, y in batches.values()], settings, options) as pairs.loaded:
         yield pairs
 

@@ -13,6 +13,7 @@ from tracediff.aggregate.profile import Profile
 from tracediff.api.options import Path, listed, not_found
 from tracediff.errors import InputError
 from tracediff.parse.artifacts import TraceFile, is_snapshot, looks_like_trace, open_artifact
+from tracediff.parse.decoys import COPY_MARK
 from tracediff.parse.source import Source
 
 
@@ -52,7 +53,7 @@ class Contents:
 
 
 def is_csv(source: Source) -> bool:
-    return source.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt"))
+    return COPY_MARK.sub("", source.name).lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt"))
 
 
 def open_path(path: Path, stack: ExitStack) -> Contents:

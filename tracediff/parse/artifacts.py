@@ -28,8 +28,10 @@ _TRACE_HEAD = re.compile(
     rb"|\ASQLite format|\A\n[^\0]{0,200}[\0-\x08]"
 )
 _GPU_HEAD = re.compile(
-    rb'"deviceProperties":\s*\[\s*\{|"[kK]ernel"|Kernel_Name|\ASQLite format|\A\n[^\0]{0,200}[\0-\x08]'
+    rb'"deviceProperties":\s*\[\s*\{|"[kK]ernel"|/device:GPU|"GPU ?\d|Kernel_Name'
+    rb"|\ASQLite format|\A\n[^\0]{0,200}[\0-\x08]"
 )
+_CHROME_START = re.compile(rb'\s*\{\s*"(schemaVersion|deviceProperties|traceEvents)"')
 _CLAIMED_RANK = re.compile(rb'"distributedInfo":[^}]{0,200}"rank":\s*(\d{1,6})')
 
 
@@ -162,6 +164,7 @@ class _Listing:
         self.skipped: dict[str, str] = {}
         self.likely: set[str] = set()
         self.claimed_ranks: dict[str, int | None] = {}
+        self.contents: dict[str, tuple[int, int]] = {}
         self.count = 0
 
     def add_folder(self, root: Path) -> None:
@@ -189,10 +192,10 @@ class _Listing:
             self.skipped[name] = "a link or special file"
             return
         reason = decoys.passed_over(name)
-        if reason in (decoys.CAPTURE, decoys.HIDDEN) or (reason and not is_snapshot(_head(source) or b"")):
+        head = None if reason in (decoys.CAPTURE, decoys.HIDDEN) else _head(source)
+        if reason and not (head and (is_snapshot(head) or (reason == decoys.TEXT and _CHROME_START.match(head)))):
             self.sources[name], self.skipped[name] = source, reason
             return
-        head = _head(source)
         try:
             if self.add_archive(f"{name}/", source, head, depth):
                 return
@@ -202,11 +205,11 @@ class _Listing:
             # It stands for the folder that it would have been, so that it spoils only that configuration.
             name = name if _TRACE_NAME.search(name.rpartition(".")[0]) else f"{name}/archive"
             source, head = replace(source, fault=error.cause), None
-        self.sources[name] = source
+        self.sources[name], self.contents[name] = source, (source.size, hash(head))
         broken = head is None or (not head and name.endswith((".json", ".gz")))
         if broken or _TRACE_NAME.search(name) or _TRACE_HEAD.search(head or b""):
             self.likely.add(name)
-        if head and _GPU_HEAD.search(head):
+        if head and _GPU_HEAD.search(head) and _TRACE_HEAD.search(head):
             self.claimed_ranks[name] = int(claim[1]) if (claim := _CLAIMED_RANK.search(head)) else None
 
     def add_archive(self, prefix: str, archive: Source, head: bytes | None, depth: int) -> bool:
@@ -231,7 +234,8 @@ class _Listing:
         self._skip_duplicates()
         ordered = sorted(self.sources, key=layout.natural)
         places = dict(zip(ordered, layout.places(f"{root}/{name}" for name in ordered).values(), strict=True))
-        places = layout.titled_apart(places, {n: r for n, r in self.claimed_ranks.items() if n not in self.skipped})
+        claims = {name: rank for name, rank in self.claimed_ranks.items() if name not in self.skipped}
+        places = layout.titled_apart(layout.ranks_together(places, claims), claims)
         likely = {places[name].folders for name in self.likely - self.skipped.keys()}
         runs = defaultdict(list)
         captures = defaultdict(list)
@@ -269,7 +273,8 @@ class _Listing:
                     self.skipped[plain] = "the plain twin of a .gz"
                 else:
                     self.skipped[gzipped] = "cut short; its plain twin is read instead"
-        self.skipped |= decoys.duplicates(names - self.skipped.keys())
+        names -= self.skipped.keys()
+        self.skipped |= decoys.duplicates({name: self.contents[name] for name in names}, self.likely & names)
 
     def _refuse_analysis(self, root: str) -> None:
         if match := re.search(r"profiler-analysis(-\d+)?", "\n".join([root, *self.sources])):

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 CAPTURE = "a trace of graph capture"
 HIDDEN = "a hidden file"
+TEXT = "a log or text"
 CAPTURE_FOLDERS = ("capture_traces", "graph_capture_profile")
+COPY_MARK = re.compile(r" ?\(\d+\)| (- Copy|copy( \d+)?)(?=[./]|$)")
+"""What browsers and file managers add: `t (1).json`, `t.json(1).gz`, `t copy.json`."""
 
+_ARCHIVE = re.compile(r"([^/]+)\.(zip|tar|tgz|tar\.gz)/")
 _PASSED_OVER = [
     (re.compile(pattern, re.IGNORECASE), reason)
     for pattern, reason in [
-        (r"(^|/)(\.|__MACOSX(/|$))", HIDDEN),
+        (r"(^|/)(\.|__MACOSX(/|$)|Thumbs\.db$)", HIDDEN),
         # profiler_out_0.txt, server.log.1
-        (r"\.(log(\.\d+)?|txt|tsv|out|err|md|html?|ya?ml|toml|sh|py|ipynb)(\.gz)?$", "a log or text"),
+        (r"\.(log(\.\d+)?|txt|tsv|out|err|md|html?|ya?ml|toml|sh|py|ipynb)(\.(gz|xz|bz2|zst))?$", TEXT),
         # 1755163919.44-TP-0-memory.pickle
         (r"\.(pickle|pkl|pt|pth|npy|npz|safetensors)(\.gz)?$", "a pickle or saved tensors"),
         (r"\.(png|jpe?g|svg|pdf|xlsx|docx|pptx|whl)$", "a picture or document"),
         (r"\.(db|sqlite|rpd)-(wal|shm|journal)$", "a side file of SQLite"),
+        (r"\.xplane\.pb$", "XLA's own form of a trace.json.gz"),
         # capture_traces/bs_32_q_1_rank0.json.gz, capture_graph_Qwen3_ts_20260401_101500_123.pt.trace.json.gz
         (rf"(^|/)({'|'.join(CAPTURE_FOLDERS)})/", CAPTURE),
         (r"(^|/)(capture_graph_|graph_capture_rank|cuda_graph_capture-)[^/]*$", CAPTURE),
@@ -34,7 +39,11 @@ _PASSED_OVER = [
     ]
 ]
 # One recording in several forms, the most useful first.
-_FORMS = [("results.db", "kernel_trace.csv", "results.pftrace", "results.json"), (".sqlite", ".nsys-rep")]
+_FORMS = [
+    ("results.db", "kernel_trace.csv", "results.pftrace", "results.json"),
+    (".sqlite", ".nsys-rep"),
+    (".rpd", ".json", ".pftrace"),
+]
 
 
 def passed_over(name: str) -> str | None:
@@ -42,18 +51,39 @@ def passed_over(name: str) -> str | None:
     return next((reason for pattern, reason in _PASSED_OVER if pattern.search(name)), None)
 
 
-def duplicates(names: Collection[str]) -> dict[str, str]:
-    """The files that their neighbours show to be no runs of their own, with the reason."""
-    ranked = {os.path.dirname(name) for name in names if "-TP-" in os.path.basename(name)}
+def duplicates(contents: Mapping[str, object], traces: Collection[str]) -> dict[str, str]:
+    """The files that their neighbours show to be no runs of their own, with the reason.
+
+    `contents` is equal for copies of a file. `traces` are those that look like one.
+    """
+    ranked = {os.path.dirname(name) for name in contents if "-TP-" in os.path.basename(name)}
+    forms = {name.removesuffix(".gz") for name in traces}
     reasons = {}
-    for name in names:
+    for name, content in contents.items():
         folder, file = os.path.split(name)
         if file.startswith("merged-") and "-TP-" not in file and folder in ranked:
             reasons[name] = "it repeats the traces of the single ranks"
-        if (run := re.sub(r"_capture(?=\.[^/]*$)", "", name)) != name and run in names:
+        if (run := re.sub(r"_capture(?=\.[^/]*$)", "", name)) != name and run in contents:
             reasons[name] = CAPTURE
-        for forms in _FORMS:
-            for i, form in enumerate(forms):
-                if name.endswith(form) and any(name.removesuffix(form) + better in names for better in forms[:i]):
-                    reasons[name] = "another form of the recording beside it"
+        if any(other != name and contents.get(other) == content for other in _originals(name)):
+            reasons[name] = "a copy of a file beside it"
+        if not forms.isdisjoint(_better_forms(name.removesuffix(".gz"))):
+            reasons[name] = "another form of the recording beside it"
+    jax = {os.path.dirname(name) for name in forms if name.endswith(".trace.json")}
+    for name in contents:
+        if os.path.basename(name) == "perfetto_trace.json.gz" and os.path.dirname(name) in jax:
+            reasons[name] = "another form of the recording beside it"
     return reasons
+
+
+def _originals(name: str) -> list[str]:
+    """Where it would lie if it were a second download, or in an archive that was unpacked on the spot."""
+    return [COPY_MARK.sub("", name), _ARCHIVE.sub("", name, 1), _ARCHIVE.sub(r"\1/", name, 1)]
+
+
+def _better_forms(name: str) -> list[str]:
+    for forms in _FORMS:
+        for i, form in enumerate(forms):
+            if name.endswith(form):
+                return [name.removesuffix(form) + better for better in forms[:i]]
+    return []

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from tracediff.parse.decoys import CAPTURE, CAPTURE_FOLDERS, passed_over
+from tracediff.parse.decoys import CAPTURE, CAPTURE_FOLDERS, COPY_MARK, passed_over
 
 TOP_LEVEL = "(top level)"
 
@@ -48,7 +49,6 @@ _COUNTER = re.compile(
     r"(^|-)(gpu|cuda|dev(ice)?|worker|proc(ess)?|pid|node|host|step|iter(ation)?|epoch|run|rep(ort)?|trace|profile)$"
 )
 _NAMED_BY_PROFILER = re.compile(r"_\d+$|-rank-\d+$")  # {host}_{pid}, {instance}-rank-3
-_COPY_MARK = re.compile(r" ?\(\d+\)")  # a browser's second download: t (1).json, t.json(1).gz
 _RANK_FOLDER = re.compile(r"(pp(?P<pp>\d+)_)?rank[-_]?(?P<rank>\d+)", re.IGNORECASE)  # rank_3, pp1_rank_3
 _DP_FOLDER = re.compile(r"(pp(?P<pp>\d+)_)?dp(?P<dp>\d+)_tp(?P<rank>\d+)")  # dp1_tp3
 _RANKS_IN_NAME = [
@@ -105,9 +105,9 @@ def natural(text: str) -> list[int | str]:
 
 def place(name: str) -> Place:
     *parents, file = PurePosixPath(name).parts
-    folders = [stem(folder) for folder in parents if folder not in CAPTURE_FOLDERS]
+    folders = [stem(folder) for folder in parents if folder not in (*CAPTURE_FOLDERS, f"{file}.zip")]
     # TensorBoard's handler writes {worker}.{time_ns}; long numbers in the worker's name are then its own.
-    process, timed = re.subn(r"\.\d{13,}$", "", stem(_COPY_MARK.sub("", file)))
+    process, timed = re.subn(r"\.\d{13,}$", "", stem(COPY_MARK.sub("", file)))
     staged = _STAGE_IN_NAME.search(process)
     stage = _STAGES[staged[2].lower()] if staged else None
     process = _STAGE_IN_NAME.sub(r"\1", process)
@@ -157,23 +157,37 @@ def places(names: Iterable[str]) -> dict[str, Place]:
         if _ROCPROF_PROCESS.fullmatch(p.worker) and len(p.folders) > 1:
             siblings[p.folders[:-1]].add(p.folders[-1])
     hosts = {(*above, name) for above, own in siblings.items() if _are_hosts(above, own) for name in own}
-    return {
-        name: p._replace(folders=p.folders[:-1], host=p.folders[-1], worker=f"{p.folders[-1]}/{p.worker}")
-        if p.folders in hosts
-        else p
-        for name, p in found.items()
-    }
+    return {name: _lifted(p) if p.folders in hosts else p for name, p in found.items()}
 
 
 def _are_hosts(above: tuple[str, ...], names: set[str]) -> bool:
-    if any(
-        _is_settings(name) or _SIZES_IN_NAME.match(name) or _SIZE.search(name.lower().replace("_", "-"))
-        for name in names
-    ):
+    if any(map(_names_sizes, names)):
         return False
     if len(names) == 1:
         return len(above) > 1 and not _wraps(above[-1])
     return bool(_SIZES_IN_NAME.match(above[-1])) or all(map(_MACHINE.fullmatch, names))
+
+
+def ranks_together(found: dict[str, Place], claimed_ranks: dict[str, int | None]) -> dict[str, Place]:
+    """`decode_0/` beside `decode_1/` is one run if the names differ only in numbers, and no rank is in both."""
+    alike: defaultdict[tuple[str, ...], defaultdict[str, set[object]]] = defaultdict(lambda: defaultdict(set))
+    for name, claim in claimed_ranks.items():
+        p = found[name]
+        if len(p.folders) > 1 and not _names_sizes(p.folders[-1]):
+            rank = p.position or (None if claim is None else (0, 0, claim))
+            alike[*p.folders[:-1], re.sub(r"\d+", "#", p.folders[-1])][p.folders[-1]].add(rank)
+    parts = {
+        (*key[:-1], folder)
+        for key, ranks in alike.items()
+        if len(ranks) > 1 and len(set().union(*ranks.values()) - {None}) == sum(map(len, ranks.values()))
+        for folder in ranks
+    }
+    return {name: _lifted(p) if p.folders in parts else p for name, p in found.items()}
+
+
+def _lifted(p: Place) -> Place:
+    """Its last folder is a host's or a process's, and no configuration."""
+    return p._replace(folders=p.folders[:-1], host=p.folders[-1], worker=f"{p.folders[-1]}/{p.worker}")
 
 
 def titled_apart(found: dict[str, Place], claimed_ranks: dict[str, int | None]) -> dict[str, Place]:
@@ -213,6 +227,16 @@ def _wraps(folder: str) -> bool:
     return bool(_WRAPPER.fullmatch(without_run_ids(folder)))
 
 
+def _names_sizes(folder: str) -> bool:
+    return _is_settings(folder) or bool(_SIZES_IN_NAME.match(folder) or _SIZE.search(without_run_ids(folder)))
+
+
+def differ_in_workload(base: str, current: str) -> bool:
+    """Whether two configurations' names both give a workload, and not the same one."""
+    a, b = (_SIZES_IN_NAME.match(without_run_ids(name)) for name in (base, current))
+    return bool(a and b and a[0] != b[0])
+
+
 def _is_settings(folder: str) -> bool:
     return bool(_SETTINGS.fullmatch(without_run_ids(folder)))
 
@@ -249,7 +273,8 @@ def configuration_names(paths: Collection[tuple[str, ...]], default: str) -> dic
 
 def without_run_ids(name: str) -> str:
     """The words and numbers of a name that stay the same from night to night, joined by `-`."""
-    return "-".join(re.findall(r"[^\W_]+(?:\.\d+)*", _RUN_ID.sub("", _COPY_MARK.sub("", name)).lower()))
+    name = unicodedata.normalize("NFC", COPY_MARK.sub("", name))  # macOS parts an accent from its letter
+    return "-".join(re.findall(r"[^\W_]+(?:\.\d+)*", _RUN_ID.sub("", name).lower()))
 
 
 def pair_names(base: list[str], current: list[str]) -> tuple[list[tuple[str, str]], list[str], list[str]]:

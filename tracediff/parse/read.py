@@ -7,6 +7,7 @@ from collections.abc import Callable
 from importlib import import_module
 
 from tracediff.errors import InputError, NotATraceError
+from tracediff.parse.decoys import COPY_MARK
 from tracediff.parse.gpus import split_gpus
 from tracediff.parse.source import Source
 from tracediff.parse.trace import ReadOptions, Recording, Trace
@@ -41,17 +42,19 @@ def _reader(source: Source, options: ReadOptions) -> str:
         head = content.read(512)
     text = head.removeprefix(BOM_UTF8).lstrip()
     # What is named like a trace and is none is a broken trace: a folder must not pass over it.
-    refusal = InputError if source.name.endswith(_TRACE_SUFFIXES) else NotATraceError
+    refusal = InputError if COPY_MARK.sub("", source.name).lower().endswith(_TRACE_SUFFIXES) else NotATraceError
     if head.startswith(b"SQLite format 3\0"):
         return "sqlite"
     if head.startswith(b"NVIDIA Tegra Profiler Report") or source.name.endswith((".nsys-rep", ".qdrep")):
         raise InputError(
             source.name, "an Nsight Systems report must be exported first: nsys export --type sqlite REPORT"
         )
+    if source.name.endswith(".xplane.pb"):
+        raise refusal(source.name, "XLA's own form is not read; give the trace.json.gz beside it")
     if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         raise refusal(source.name, "the text is UTF-16; save it as UTF-8")
-    if head.startswith(b"\n") and any(byte < 9 or 13 < byte < 32 for byte in head[:40]):
-        return "perfetto"  # a packet's tag is also a newline, with which JSON may start
+    if head.startswith(b"\n") and any(byte < 32 and byte not in b"\t\n\v\f\r\x1b" for byte in head[:40]):
+        return "perfetto"  # a packet's tag is also a newline, with which JSON or a coloured log may start
     if text[:1] in (b"{", b"[") or (len(head) >= 512 and not text):
         return "perfetto" if options.engine == "trace-processor" else "chrome"
     if b"kernel_name" in text.partition(b"\n")[0].lower():
@@ -62,6 +65,8 @@ def _reader(source: Source, options: ReadOptions) -> str:
         raise refusal(source.name, "the file is empty")
     if text.startswith(b"version https://git-lfs"):
         raise refusal(source.name, "a Git LFS pointer, not the trace itself; run git lfs pull")
+    if text[:14].lower().startswith((b"<!doctype html", b"<html")):
+        raise refusal(source.name, "a web page, not a trace; the download may have needed a login")
     from tracediff.parse.tables import is_table
 
     if is_table(source):

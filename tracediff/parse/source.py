@@ -214,7 +214,7 @@ def _entries(archive: IO[bytes]) -> Iterator[tuple[str, Entry]]:
             _check_expansion(info.file_size, info.compress_size)
             if not info.filename.endswith(("/", "\\")):
                 # macOS and Linux write UTF-8 without the flag that says so, which zipfile takes for cp437.
-                name = info.filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
+                name = info.orig_filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
                 yield _tidy(name.decode(errors="backslashreplace")), info
         return
     tar = tarfile.TarFile(fileobj=archive)
