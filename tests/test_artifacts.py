@@ -181,6 +181,7 @@ def test_different_workloads_are_never_taken_for_ranks_of_one(write, paths, expe
         ({"gpu1.json": None, "gpu2.json": None}, ["run"]),
         ({"llama_0.json": None, "llama_1.json": None}, ["run"]),
         ({"app_4242.json": None, "app_4250.json": None}, ["run"]),
+        ({"rank0.json": 0, "overlap_rank0.json": 0}, [layout.TOP_LEVEL, "overlap"]),
         ({"box1.json": 0, "box2.json": 1}, ["run"]),
         ({"bs32.json": None, "bs64.json": None}, ["bs32", "bs64"]),
         ({"m_tp_1.json": 0, "m_tp_2.json": 0}, ["m-tp-1", "m-tp-2"]),

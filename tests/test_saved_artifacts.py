@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import stat
 import unicodedata
 import zipfile
 
@@ -10,7 +11,9 @@ import pytest
 import tracediff
 from sample_traces.model import EXPERTS, decode, serve, slower
 from sample_traces.write_profilers import write_rpd
+from tests.processes import ended, launch
 from tests.test_artifacts import ATOM, packed
+from tests.test_tables import GEMM, SLOWER
 
 NAMES = ["modèle-1024-1024-4", "千问-8192-1024-4"]
 FIRST = f"{NAMES[0]}/rank_0/{ATOM}"
@@ -106,6 +109,35 @@ def test_a_folder_for_each_rank_is_one_run_whatever_its_name(traces, tmp_path, p
 def test_folders_that_hold_the_same_rank_stay_apart(traces, tmp_path):
     run = put(tmp_path / "a", {f"qwen{n}/t.json.gz": traces[0][0] for n in (2, 3)})
     assert list(tracediff.load(run).profiles) == ["qwen2", "qwen3"]
+
+
+def test_a_link_to_the_latest_trace_is_no_second_one(traces, tmp_path):
+    run = put(tmp_path / "run", {"t.json.gz": traces[0][0]})
+    (run / "latest.json.gz").symlink_to("t.json.gz")
+    with zipfile.ZipFile(tmp_path / "run.zip", "w") as archive:
+        archive.write(run / "t.json.gz", "t.json.gz")
+        (link := zipfile.ZipInfo("latest.json.gz")).external_attr = stat.S_IFLNK << 16
+        archive.writestr(link, "t.json.gz")
+    assert figures(run, tmp_path / "run.zip") == figures(run / "t.json.gz", run / "latest.json.gz")
+
+
+def test_a_link_to_a_rank_that_is_gone_is_reported(traces, tmp_path):
+    (put(tmp_path, {"rank0.json.gz": traces[0][0]}) / "rank1.json.gz").symlink_to("unmounted/rank1.json.gz")
+    with pytest.raises(tracediff.InputError, match=r"rank1\.json\.gz: no such file"):
+        tracediff.load(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["trace", "zip", "tar.gz", "snapshot", "table"])
+def test_either_side_may_come_through_a_pipe(traces, tmp_path, temporary, command, kind):
+    contents = {"trace": [ranks[0] for ranks in traces], "table": [GEMM.encode(), SLOWER.encode()]}.get(kind) or [
+        packed(kind.replace("snapshot", "zip"), artifact(ranks)) for ranks in traces
+    ]
+    base, current = (put(tmp_path / side, content) for side, content in zip("ab", contents, strict=True))
+    if kind == "snapshot":
+        tracediff.snapshot(base, base := tmp_path / "s")
+    shell = ["bash", "-c", 'cat "$1" | "${@:3}" <(cat "$2")', "-", base, current]
+    status, out, err = ended(launch("--fail-on-regression", "--jobs", 2, "-", prefix=shell))
+    assert (status, err, out.splitlines()[0]) == (1, "", command(base, current).out.splitlines()[0])
 
 
 def test_a_recording_and_its_conversion_count_once(traces, tmp_path):

@@ -150,3 +150,15 @@ def test_nor_does_one_that_takes_the_messages_too(start, closed, tmp_path, curre
     (run / "server.log").touch()
     process = start(run, tmp_path / current, "--verbose", "-o", tmp_path / "r.md", stdout=closed, stderr=closed)
     assert (ended(process)[0], (tmp_path / "r.md").exists()) == (status, not status)
+
+
+def test_closed_streams_do_not_pass_for_a_regression(tmp_path):
+    process = launch(*ONE_RANK, "-o", tmp_path / "r.md", prefix=["sh", "-c", 'exec "$@" >&- 2>&-', "-"])
+    assert (ended(process)[0], (tmp_path / "r.md").exists()) == (0, True)
+
+
+def test_a_log_behind_stdout_is_added_to(start, tmp_path):
+    (log := tmp_path / "log").write_bytes(OLD)
+    with log.open("ab") as stream:
+        ended(start(*ONE_RANK, "--format", "markdown", "-o", "/dev/stdout", stdout=stream))
+    assert log.read_bytes().startswith(OLD + b"**Regression")

@@ -294,6 +294,9 @@ def _exit_on_signals() -> None:
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads cost more than they could save here
     os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")  # so does clearing huge pages for short-lived columns
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by whoever started the command
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     _exit_on_signals()
     try:
         cli(prog_name="tracediff")

@@ -12,7 +12,7 @@ from functools import partial
 from tracediff.aggregate.profile import Profile
 from tracediff.api.options import Path, listed, not_found
 from tracediff.errors import InputError
-from tracediff.parse.artifacts import TraceFile, is_snapshot, looks_like_trace, open_artifact
+from tracediff.parse.artifacts import TraceFile, absolute, is_other_text, is_snapshot, looks_like_trace, open_artifact
 from tracediff.parse.decoys import COPY_MARK
 from tracediff.parse.source import Source
 
@@ -42,7 +42,8 @@ class Contents:
 
     def holds_tables(self) -> bool:
         """Timing tables, that is. One that lies among traces is only a side file."""
-        if not (candidates := list(filter(is_csv, self.sources()))):
+        sources = self.sources()
+        if not (candidates := [s for s in sources if is_csv(s) or (len(sources) == 1 and is_other_text(s))]):
             return False
         from tracediff.parse.tables import is_table
 
@@ -58,7 +59,7 @@ def is_csv(source: Source) -> bool:
 
 def open_path(path: Path, stack: ExitStack) -> Contents:
     artifact = stack.enter_context(open_artifact(path))
-    root = os.path.join(os.path.dirname(os.path.abspath(path)), "")
+    root = os.path.join(absolute(path).parent, "")
     runs = []
     for configuration in artifact.configurations:
         snapshots = [file for file in configuration.files if _is_snapshot(file.source)]

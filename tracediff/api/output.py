@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -96,9 +97,12 @@ def written_whole(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A file that takes its place only once it is complete."""
     given = Path(path)
     try:
-        if given.exists() and not given.is_file():  # such as /dev/stdout
-            with suppress(BrokenPipeError), given.open("wb") as out:
+        # Standard output may be a log that others add to.
+        if str(given).startswith(("/dev/std", "/dev/fd/")) or (given.exists() and not given.is_file()):
+            with suppress(BrokenPipeError), io.BytesIO() as out:
                 yield out
+                with given.open("ab") as stream:
+                    stream.write(out.getvalue())
             return
         target = given.resolve()
         draft = target.with_name(f".tracediff-{os.urandom(6).hex()}.tmp")

@@ -12,13 +12,14 @@ from pathlib import Path
 
 from tracediff.errors import InputError
 from tracediff.parse import decoys, layout
-from tracediff.parse.source import MAX_MEMBERS, ZIP_MAGICS, Source, readable
+from tracediff.parse.source import MAX_MEMBERS, ZIP_MAGICS, Source, readable, spooled
 
 MAX_NESTING = 3
 """Archives within archives. A CI download of tarballs has two levels."""
 
 SNAPSHOT_INDEX = "tracediff-snapshot.json"
 
+_STDIN = Path("/dev/stdin")
 _HEAD_BYTES = 16 << 10
 _OTHER_ARCHIVE = re.compile(rb"\xfd7zXZ\x00|BZh[1-9]1AY|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a")
 # Only to tell the folders of traces from folders of results. The readers judge each file.
@@ -65,38 +66,47 @@ class Artifact:
 @contextmanager
 def open_artifact(path: str | os.PathLike[str]) -> Iterator[Artifact]:
     """List what lies at `path`. Its sources outlive the context, but may then be slower to open."""
-    root = Path(os.path.abspath(path))
-    with _listed(os.fspath(path), "a trace, or a folder, .zip or .tar.gz of traces") as listing:
-        yield listing.artifact(readable(root.name)) if listing else _single_file(root, _on_disk(root))
+    with _listed(os.fspath(path), "a trace, or a folder, .zip or .tar.gz of traces") as found:
+        yield _single_file(found) if isinstance(found, Source) else found.artifact(readable(absolute(path).name))
 
 
 @contextmanager
-def open_files(path: str, wanted: str) -> Iterator[dict[str, Source] | None]:
-    """The files in a folder or archive, less logs and the like. None for a single file."""
-    with _listed(path, wanted) as listing:
-        yield {n: s for n, s in listing.sources.items() if n not in listing.skipped} if listing else None
+def open_files(path: str, wanted: str) -> Iterator[dict[str, Source] | Source]:
+    """A single file, or those in a folder or archive, less logs and the like."""
+    with _listed(path, wanted) as found:
+        yield found if isinstance(found, Source) else {n: s for n, s in found.sources.items() if n not in found.skipped}
+
+
+def absolute(given: str | os.PathLike[str]) -> Path:
+    return _STDIN if given == "-" else Path(os.path.abspath(given))
 
 
 @contextmanager
-def _listed(given: str, wanted: str) -> Iterator[_Listing | None]:
-    root = Path(os.path.abspath(given))
-    if not os.path.exists(given):
+def _listed(given: str, wanted: str) -> Iterator[_Listing | Source]:
+    root = absolute(given)
+    if not (given and os.path.exists(root)):
         raise InputError(given, f"no such file or folder; give {wanted}")
-    if not (root.is_dir() or root.is_file()):
-        raise InputError(given, "a pipe or device cannot be read twice; save its content to a file")
+    if not (root.is_dir() or root.is_file() or root.is_fifo()):
+        raise InputError(given, f"a terminal or device; give {wanted}")
     with ExitStack() as stack:
         listing = _Listing(given, stack)
         if root.is_dir():
             listing.add_folder(root)
-        elif not listing.add_archive("", source := _on_disk(root), _head(source), depth=0):
-            yield None
+            yield listing
             return
-        yield listing
+        source = stack.enter_context(spooled(str(root))) if root.is_fifo() or root == _STDIN else _on_disk(root)
+        yield listing if listing.add_archive("", source, _head(source), depth=0) else source
 
 
 def looks_like_trace(file: Path | Source) -> bool:
     head = _head(file if isinstance(file, Source) else _on_disk(file)) or b""
     return bool(_TRACE_HEAD.search(head)) and not is_snapshot(head)
+
+
+def is_other_text(source: Source) -> bool:
+    """Neither a trace, nor JSON, nor unreadable."""
+    head = _head(source) or b""
+    return bool(head.strip()) and not (_TRACE_HEAD.search(head) or head.lstrip().startswith((b"{", b"[")))
 
 
 def is_snapshot(head: bytes) -> bool:
@@ -117,7 +127,8 @@ def _head(source: Source) -> bytes | None:
         return None
 
 
-def _single_file(path: Path, source: Source) -> Artifact:
+def _single_file(source: Source) -> Artifact:
+    path = Path(source.path)
     if not source.size:
         raise InputError(source.name, "the file is empty; export or download the trace again")
     stem = layout.stem(path.name)
@@ -130,6 +141,17 @@ def _single_file(path: Path, source: Source) -> Artifact:
     files = _trace_files([(source, layout.place(readable("/".join(path.parts[-3:]))))])
     skipped = [(_relative(p, path.parent), decoys.CAPTURE) for p in captures]
     return Artifact(name, [Configuration(name, files, [_on_disk(p) for p in captures])], skipped)
+
+
+def _is_own_file(path: Path) -> bool:
+    """Not a link such as `latest.json` to a file beside it. A link to a trace that is gone counts, to be reported."""
+    if not os.path.isfile(path):
+        named = path.name.endswith((".json", ".gz")) or bool(_TRACE_NAME.search(path.name))
+        return named and not os.path.exists(path)
+    if not os.path.islink(path):
+        return True
+    target, folder = path.resolve(), path.parent.resolve()
+    return not target.is_relative_to(folder) or bool(decoys.passed_over(_relative(target, folder)))
 
 
 def _relative(path: Path, folder: Path) -> str:
@@ -182,7 +204,7 @@ class _Listing:
                     self.skipped[_relative(path, root)] = "a hidden folder, or a link to one already listed"
                 visited.add(target)
             for path in [Path(folder, name) for name in files]:
-                self.add(_relative(path, root), _on_disk(path) if os.path.isfile(path) else None, depth=0)
+                self.add(_relative(path, root), _on_disk(path) if _is_own_file(path) else None, depth=0)
 
     def add(self, name: str, source: Source | None, depth: int) -> None:
         self.count += 1

@@ -208,7 +208,7 @@ def titled_apart(found: dict[str, Place], claimed_ranks: dict[str, int | None]) 
         titles = {found[name].title for name in names}
         claims = {(p.title, p.host, p.stage, p.position or claimed_ranks[name]) for name in names if (p := found[name])}
         own_ranks = len({claim[1:] for claim in claims} - {("", None, None)}) == len(claims)
-        if len(titles) > 1 and all(titles) and not own_ranks:
+        if len(titles) > 1 and not own_ranks:
             mixed.add(folders)
     return {
         name: p._replace(folders=(*p.folders, p.title)) if p.folders in mixed and p.title else p

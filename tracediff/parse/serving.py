@@ -14,6 +14,7 @@ from typing import Any
 
 from tracediff.errors import InputError
 from tracediff.parse.artifacts import open_files
+from tracediff.parse.decoys import COPY_MARK
 from tracediff.parse.layout import natural, without_run_ids
 from tracediff.parse.source import Source, readable
 
@@ -166,7 +167,7 @@ def _read_side(path: str, notes: list[str]) -> list[tuple[Workload, Figures]]:
 def _workload(data: dict[str, Any], file: str) -> Workload:
     concurrency = _count(data.get("max_concurrency"))
     # ATOM's files are named {model prefix}-{isl}-{osl}-{concurrency}-{range ratio}.
-    name = re.sub(rf"(?<=-{concurrency})-1$|-[01]\.\d+$", "", _RESULT_SUFFIX.sub("", file))
+    name = re.sub(rf"(?<=-{concurrency})-1$|-[01]\.\d+$", "", _RESULT_SUFFIX.sub("", COPY_MARK.sub("", file)))
     # SGLang's own, {backend}_{MMDD}_{prompts}_{isl}_{osl}, only look as if they stated these sizes.
     name = re.sub(r"sglang[a-z-]*_\d{4}_\d+_\d+_\d+$", "", name)
     named = next((w for part in reversed(name.split("/")) if (w := workload_in_name(part)).isl), workload_in_name(name))
@@ -188,8 +189,8 @@ def _workload(data: dict[str, Any], file: str) -> Workload:
 def _records(path: str, notes: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each JSON object in a file, folder or archive, after its file's name there."""
     with open_files(path, "a JSON file, or a folder or archive of them") as files:
-        if files is None:
-            yield from ((Path(path).name, data) for data in _load(Source(path)))
+        if isinstance(files, Source):
+            yield from ((Path(path).name, data) for data in _load(files))
             return
         for name in sorted(files, key=natural):
             if _RESULT_SUFFIX.search(name) and ".trace.json" not in name:

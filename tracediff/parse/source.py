@@ -7,6 +7,7 @@ import lzma
 import os
 import re
 import shutil
+import stat
 import struct
 import tarfile
 import tempfile
@@ -52,8 +53,8 @@ class Source:
     """It may lead through further archives: `inner.zip/rank_0/trace.json`."""
     size: int = 0
     """Stored bytes, for progress and scheduling."""
-    copy: tuple[str, str] | None = field(default=None, compare=False, repr=False)
-    """Path and member in a temporary unpacked archive: a shortcut, taken while it is there."""
+    copy: tuple[str, str | None] | None = field(default=None, compare=False, repr=False)
+    """Path and member in a temporary copy of an archive or a pipe, which is read while it is there."""
     fault: str | None = None
     """Why it cannot be opened, if that is known. It then spoils only the work that needs it."""
 
@@ -91,10 +92,10 @@ class Source:
         """The content as a plain file, for libraries that need one. A copy is temporary."""
         with ExitStack() as stack:
             with self.open_stored() as stored:
-                plain = Path(self.path)
+                plain = Path(self.copy[0] if self.copy else self.path)
                 if self.member or _starts_with(stored, GZIP_MAGIC):
                     plain = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tracediff-")), "trace")
-                    _unpack(stored, plain)
+                    _copy(_inflated(stored), plain)
             yield plain
 
     def members(self, plain: Path) -> dict[str, int | None]:
@@ -116,6 +117,16 @@ class Source:
             raise InputError(self.name, f"the compressed data is damaged ({e})") from None
         except OSError as e:
             raise InputError(self.name, (e.strerror or str(e)).lower()) from None
+
+
+@contextmanager
+def spooled(pipe: str) -> Iterator[Source]:
+    """A pipe can be read only once, so its content waits in a temporary file."""
+    with tempfile.TemporaryDirectory(prefix="tracediff-") as folder:
+        copy = Path(folder, "piped")
+        with Source(pipe).open_stored() as stream:
+            _copy(stream, copy)
+        yield Source(pipe, size=copy.stat().st_size, copy=(str(copy), None))
 
 
 def readable(path: str) -> str:
@@ -180,10 +191,10 @@ def _inflated(stored: IO[bytes]) -> IO[bytes]:
     return io.BufferedReader(_BoundedGzip(stored)) if _starts_with(stored, GZIP_MAGIC) else stored
 
 
-def _unpack(stored: IO[bytes], target: Path) -> None:
+def _copy(content: IO[bytes], target: Path) -> None:
     try:
         with target.open("wb") as out:
-            shutil.copyfileobj(_inflated(stored), out, 1 << 20)
+            shutil.copyfileobj(content, out, 1 << 20)
     except OSError as e:
         if e.errno is None:
             raise
@@ -194,7 +205,7 @@ def _unpack(stored: IO[bytes], target: Path) -> None:
 
 def _size(entry: Entry) -> int | None:
     if isinstance(entry, zipfile.ZipInfo):
-        return entry.file_size
+        return None if stat.S_ISLNK(entry.external_attr >> 16) else entry.file_size
     return entry.size if entry.isfile() else None
 
 
