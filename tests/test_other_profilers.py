@@ -12,6 +12,7 @@ from sample_traces.write_profilers import write_nsight, write_rocpd, write_rocpr
 from tests.recordings import assert_same_run, assert_totals, grids, manifest, small_run, work
 from tracediff.errors import InputError, NoGpuWorkError, NotATraceError
 from tracediff.parse import chrome, rocprof_csv, sqlite
+from tracediff.parse.artifacts import open_artifact
 from tracediff.parse.source import Source
 from tracediff.parse.trace import ReadOptions
 
@@ -81,11 +82,14 @@ def test_a_database_and_its_folder_are_left_untouched(tmp_path, expected, writer
     assert (path.read_bytes(), folder.stat().st_mtime_ns) == before
 
 
-def test_rows_that_are_still_in_the_write_ahead_log_count(tmp_path):
+def test_rows_that_are_still_in_the_write_ahead_log_count(tmp_path, tmp_path_factory):
     path = write(write_nsight, tmp_path)
     with closing(sqlite3.connect(path)) as db:
         db.executescript("PRAGMA journal_mode = WAL; UPDATE NVTX_EVENTS SET text = 'late'")
         assert {label.text for label in read(path).labels} == {"late"}
+        with open_artifact(shutil.make_archive(tmp_path_factory.mktemp("packed") / "run", "zip", tmp_path)) as artifact:
+            (file,) = artifact.configurations[0].files
+            assert {label.text for label in sqlite.read(file.source, ReadOptions()).labels} == {"late"}
 
 
 def test_a_gzipped_database_is_read(tmp_path, expected):
@@ -259,6 +263,12 @@ def test_a_whole_last_row_needs_no_line_end(tmp_path, expected):
     path = write(write_rocprof_csv, tmp_path)
     path.write_bytes(path.read_bytes().rstrip())
     assert_same_run(read(path), expected)
+
+
+def test_times_that_a_spreadsheet_rounded_are_refused(tmp_path):
+    (path := tmp_path / "t.csv").write_text("Kernel_Name,Start_Timestamp,End_Timestamp\na,1.61496E+15,1.61497E+15\n")
+    with pytest.raises(InputError, match="a spreadsheet rounds times"):
+        tracediff.load(path)
 
 
 def test_a_damaged_row_is_refused(tmp_path):

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import stat
 import unicodedata
 import zipfile
@@ -138,6 +139,21 @@ def test_either_side_may_come_through_a_pipe(traces, tmp_path, temporary, comman
     shell = ["bash", "-c", 'cat "$1" | "${@:3}" <(cat "$2")', "-", base, current]
     status, out, err = ended(launch("--fail-on-regression", "--jobs", 2, "-", prefix=shell))
     assert (status, err, out.splitlines()[0]) == (1, "", command(base, current).out.splitlines()[0])
+
+
+def test_a_folder_that_cannot_be_listed_spoils_only_its_configuration(traces, tmp_path, monkeypatch):
+    base, current = (put(tmp_path / side, artifact(ranks)) for side, ranks in zip("ab", traces, strict=True))
+    (base / "lost+found").mkdir()
+    scandir, closed = os.scandir, {str(base / "lost+found"), str(base / NAMES[0] / "rank_1")}
+
+    def guarded(path):  # permissions do not hold for root
+        if path in closed:
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    report = tracediff.compare(base, current)
+    assert (report.verdict, report.errors) == ("regression", [f"a/{NAMES[0]}/rank_1: permission denied"])
 
 
 def test_a_recording_and_its_conversion_count_once(traces, tmp_path):

@@ -94,6 +94,14 @@ def test_it_is_known_by_content_however_it_is_named_or_packed(stored, tmp_path, 
     assert tracediff.summary(path).to_json() == tracediff.summary(stored).to_json()
 
 
+def test_it_may_lie_beside_other_files_but_not_beside_traces(stored, tmp_path):
+    (tmp_path / "commit.json").write_text("{}")
+    assert tracediff.summary(tmp_path).to_json() == tracediff.summary(stored).to_json()
+    shutil.copy(BEFORE, tmp_path)
+    with pytest.raises(tracediff.InputError, match="a snapshot lies among traces"):
+        tracediff.load(tmp_path)
+
+
 def test_equal_runs_give_equal_bytes_and_nothing_is_pickled(stored, tmp_path):
     tracediff.snapshot(stored, tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == stored.read_bytes()

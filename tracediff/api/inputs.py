@@ -67,10 +67,8 @@ def open_path(path: Path, stack: ExitStack) -> Contents:
             runs += _open_snapshot(file.source, stack)
         if not snapshots:
             runs.append(Unread(configuration.name, configuration.files, configuration.captures, root=root))
-        elif len(snapshots) < len(configuration.files):
-            raise InputError(
-                os.fspath(path), "a snapshot lies among other files; give the snapshot or the traces alone"
-            )
+        elif any(looks_like_trace(file.source) for file in configuration.files):
+            raise InputError(os.fspath(path), "a snapshot lies among traces; give the snapshot or the traces alone")
     by_name = {run.name: run for run in runs}
     if len(by_name) < len(runs):
         raise InputError(os.fspath(path), "several snapshots in it hold the same configuration; give one of them")

@@ -116,7 +116,7 @@ def report_tables(sides: Sequence[list[Contents]], threshold: float) -> TableRep
 def read_tuned(paths: Path | Sequence[Path]) -> list[TimingTable]:
     tables = []
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        if not os.path.isfile(path):
+        if os.path.isdir(path) or not os.path.exists(path):
             raise InputError(os.fspath(path), "not a file; give one of aiter's tuned GEMM tables")
         with ExitStack() as stack:
             tables += _read(open_path(path, stack), [])

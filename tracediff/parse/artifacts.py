@@ -191,7 +191,10 @@ class _Listing:
 
     def add_folder(self, root: Path) -> None:
         def refuse(error: OSError) -> None:
-            raise InputError(error.filename, str(error.strerror).lower())
+            closed = Source(error.filename, fault=str(error.strerror).lower())
+            if Path(closed.path) == root:
+                raise InputError(closed.name, str(closed.fault))
+            self.add(f"{_relative(Path(closed.path), root)}/folder", closed, depth=0)  # it spoils its configuration
 
         visited = set()
         for folder, folders, files in os.walk(root, onerror=refuse, followlinks=True):
@@ -199,7 +202,7 @@ class _Listing:
             folders.sort(key=lambda name: (os.path.islink(Path(folder, name)), name))
             for path in [Path(folder, name) for name in folders]:
                 target = os.path.realpath(path)
-                if path.name.startswith(".") or target in visited or root.is_relative_to(target):
+                if path.name.startswith((".", "lost+found")) or target in visited or root.is_relative_to(target):
                     folders.remove(path.name)
                     self.skipped[_relative(path, root)] = "a hidden folder, or a link to one already listed"
                 visited.add(target)

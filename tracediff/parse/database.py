@@ -67,6 +67,9 @@ def opened(source: Source) -> Iterator[Database]:
         # Unless it is immutable, SQLite wants to create files beside a database in WAL mode.
         # But then it also ignores a log that is there, and the rows in it.
         path = path.resolve()
+        if source.member and (log := source.beside(lambda name: f"{name}-wal")):
+            with log.on_disk() as unpacked:
+                unpacked.rename(f"{path}-wal")
         uri = f"{path.as_uri()}?mode=ro&immutable={not Path(f'{path}-wal').exists():d}"
         try:
             with closing(sqlite3.connect(uri, uri=True)) as connection:

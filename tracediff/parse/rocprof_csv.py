@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import csv
 import io
+import re
+import warnings
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain
 from pathlib import PurePath
 from typing import Any
@@ -24,6 +25,8 @@ SIZES = [f"{size}_size_{axis}" for size in ("grid", "workgroup") for axis in "xy
 
 
 def read(source: Source, options: ReadOptions) -> Recording:
+    # Or older versions of NumPy take 1.61496E+15 for a whole number.
+    warnings.filterwarnings("error", r"loadtxt\(\): Parsing an integer via a float", DeprecationWarning)
     recording = Recording()
     tables = _Tables(options, recording)
     text = tables.texts.value_of
@@ -59,18 +62,9 @@ def read(source: Source, options: ReadOptions) -> Recording:
 
 
 def _sibling(source: Source, domain: str) -> Source | None:
-    name = source.member or source.path
-    if "kernel_trace" not in PurePath(name).name:
+    if "kernel_trace" not in PurePath(source.name).name:
         return None
-    name = f"{domain}_trace".join(name.rsplit("kernel_trace", 1))
-    sibling = replace(source, member=name, copy=None) if source.member else replace(source, path=name)
-    try:
-        with sibling.open_stored():
-            return sibling
-    except InputError as e:
-        if e.cause.startswith("no such file"):
-            return None
-        raise
+    return source.beside(lambda name: f"{domain}_trace".join(name.rsplit("kernel_trace", 1)))
 
 
 class _Tables:
@@ -111,7 +105,11 @@ class _Tables:
                 start, end, *rest = (np.full(len(table), -1) if p is None else table[:, used.index(p)] for p in places)
                 yield [start, end - start, *rest]
         except (ValueError, csv.Error) as e:
-            raise InputError(source.name, f"a row is damaged ({str(e).partition(' at row')[0]})") from None
+            fault = str(e).partition(" at row")[0]
+            advice = "; a spreadsheet rounds times so, give the profiler's own file" * bool(
+                re.search(r"\dE\+\d", fault)
+            )
+            raise InputError(source.name, f"a row is damaged ({fault}){advice}") from None
 
     def _whole_lines(self, source: Source) -> Iterator[str]:
         with source.open() as stream, io.TextIOWrapper(stream, "utf-8-sig", "replace") as text:

@@ -13,9 +13,9 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, cast
@@ -97,6 +97,21 @@ class Source:
                     plain = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tracediff-")), "trace")
                     _copy(_inflated(stored), plain)
             yield plain
+
+    def beside(self, rename: Callable[[str], str]) -> Source | None:
+        """The file whose name `rename` makes of this one's, if there is one."""
+        if self.member:
+            copy = self.copy and (self.copy[0], rename(self.copy[1] or ""))
+            other = replace(self, member=rename(self.member), copy=copy)
+        else:
+            other = Source(rename(self.path))
+        try:
+            with other.open_stored():
+                return other
+        except InputError as e:
+            if e.cause.startswith("no such file"):
+                return None
+            raise
 
     def members(self, plain: Path) -> dict[str, int | None]:
         """The size of each file in this archive, whose content lies at `plain`. A link has none."""
