@@ -80,6 +80,39 @@ def test_any_layout_and_chunk_size_equals_json_loads(tmp_path, seed):
         assert (work_of(recording), recording.notes) == (expected, [])
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_runs_of_plain_kernels_read_as_they_do_one_by_one(tmp_path, seed):
+    chance = random.Random(seed)
+    oddities = [{"grid": [4, 1]}, {"correlation": -5}, {"correlation": 2**63 + 1}, {"correlation": "7"}]
+    events = []
+    for number in range(200):
+        category, name = chance.choice(
+            [("kernel", "a"), ("kernel", chance.choice(TRAPS)), ("gpu_memcpy", "Memcpy"), ("gpu_user_annotation", "x")]
+            + [("cuda_runtime", call) for call in ("cudaLaunchKernel", "cudaEventQuery")]
+        )
+        args = {"correlation": number // 3, "grid": [chance.choice([1, 999]), 2, 1], "block": [64, 1, 1], "kernel": "k"}
+        args = dict(chance.sample(sorted(args.items()), chance.randint(0, 4)))
+        args |= chance.choice(oddities) if chance.random() < 0.02 else {}
+        events += [kernel(name, number * 7.125, cat=category, tid=chance.choice([7, 9]), args=args), {"ph": "f"}]
+    (tmp_path / "t").write_text(json.dumps(events))
+
+    def content(chunk_bytes):
+        found = chrome.read(Source(str(tmp_path / "t")), ReadOptions(), chunk_bytes)
+        tables = [
+            sorted((start, kinds[kind], *rest) for kind, start, *rest in zip(*vars(rows).values(), strict=True))
+            for kinds, rows in ((found.dispatches, found.work), (found.host_calls, found.launches))
+        ]
+        return tables, sorted(found.labels)
+
+    assert content(chance.randint(500, 9000)) == content(1)
+
+
+def test_an_integer_of_thousands_of_digits_costs_no_kernel(read):
+    text = json.dumps([kernel(ts=1, args={"correlation": 12345}), kernel(ts=9)]).replace("12345", "9" * 5000)
+    (trace,) = read(text)
+    assert len(trace.work) == 2
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_writer_gives_the_same_trace(tmp_path, layout):
     (builder,) = model.serve([*model.prefill(512), *model.decode(8, 3)])

@@ -156,6 +156,7 @@ class _Collector:
                 whole = us.astype(np.int64)
                 us.view(np.int64)[:] = whole * 1000 + np.rint((us - whole) * 1000).astype(np.int64)
         self.slices.events = self._pair_edges(events) if set(self.phases) - {Complete} else events
+        self.numberings.clear()  # they refer back to this, which would keep the rows until a garbage collection
         return self.slices
 
     def _pair_edges(self, events: Events) -> Events:
