@@ -201,3 +201,51 @@ def test_hiding_the_cause_by_class_does_not_deny_it():
 def test_one_of_several_large_movements_is_not_said_to_explain_all():
     current = [NORM._replace(us=70), GEMM._replace(us=30), ATTENTION._replace(us=25)]
     assert "Many kernels changed, both ways" in sentences(layers(LAYER, [*current, Kernel("silu", 20)]))
+
+
+def test_one_kernel_that_takes_most_of_the_time_is_no_uniform_slowdown():
+    base, current = (repeated([Kernel("a", us), Kernel("b", 60), Kernel("c", 60)]) for us in (1000, 1050))
+    assert compare(base, current).phases[0].cause == "kernels"
+
+
+def uneven(gemm_us, seed, collective_us=0, idle_us=0):
+    """Eight steps whose collective and idle time vary by up to these amounts."""
+    chance, builder = random.Random(seed), Builder()
+    for _ in range(8):
+        collective = Kernel(model.ALL_REDUCE, 10 + chance.uniform(0, collective_us))
+        builder.step(DECODE, [GEMM._replace(us=gemm_us), ATTENTION, collective], idle_us=chance.uniform(0, idle_us))
+    return builder
+
+
+def test_what_varies_alike_in_both_runs_is_no_noise():
+    def run(factor):
+        builder = Builder()
+        for us in (100, 130, 90, 120, 80, 110):
+            builder.step(DECODE, [Kernel("fused_moe", us), GEMM._replace(us=100 * factor)], idle_us=5)
+        return builder
+
+    assert compare(run(1), run(1.06)).verdict == "regression"
+
+
+def test_uneven_collectives_do_not_drown_a_steadily_slower_kernel():
+    (phase,) = compare(uneven(100, 1, collective_us=60), uneven(112, 3, collective_us=60)).phases
+    assert phase.delta_us < phase.interval_us
+    assert (phase.verdict, phase.cause, phase.kernels[0].name) == ("regression", "kernels", "gemm_a")
+
+
+def test_a_change_too_noisy_to_judge_is_said_to_be():
+    comparison = compare(uneven(100, 1, idle_us=150), uneven(100, 2, idle_us=150))
+    assert comparison.verdict == "unchanged"
+    assert "vary too much" in notes(comparison)
+
+
+def test_a_slower_kernel_that_a_faster_one_offsets_is_named():
+    comparison = layers(LAYER, [NORM, GEMM._replace(us=130), ATTENTION._replace(us=30)])
+    assert comparison.verdict == "unchanged"
+    assert sentences(comparison).endswith("However, gemm_a alone adds 120 µs to a step.")
+
+
+def test_a_slower_kernel_counts_in_a_step_that_is_nearly_all_idle():
+    base, current = (repeated([NORM, GEMM._replace(us=us)], idle_us=20_000) for us in (100, 130))
+    (phase,) = compare(base, current).phases
+    assert (phase.verdict, phase.cause) == ("regression", "kernels")

@@ -133,3 +133,24 @@ def test_slower_calls_are_told_from_more_calls():
     slower, more = row_of(phase, "gemm_a"), row_of(phase, "rmsnorm")
     assert (slower.change, slower.per_call_delta_us, slower.share) == ("slower", pytest.approx(90), pytest.approx(0.75))
     assert (more.change, more.per_call_delta_us, more.share) == ("calls", pytest.approx(0), pytest.approx(0.25))
+
+
+def test_a_split_is_one_row_where_several_split_gemms_follow_each_other():
+    def run(*gemm):
+        return repeated([Kernel("rmsnorm", 5), *gemm * 8, Kernel("flash_attn", 30)] * 4)
+
+    current = run(Kernel("hgemm_bf16_32x64x128", 12), Kernel("splitKreduce_kernel", 6))
+    row = compare(run(Kernel("hgemm_bf16_16x64x128", 10)), current).phases[0].kernels[0]
+    assert row.current_names == ["hgemm_bf16_32x64x128", "splitKreduce_kernel"]
+
+
+def test_a_fusion_is_one_row_whichever_part_costs_more_at_each_place():
+    def run(*places):
+        a, b = places
+        return repeated(
+            [Kernel("gemm_a", 50), *a, Kernel("flash_attn", 30), Kernel("gemm_b", 50), *b, Kernel("fmoe", 9)] * 4
+        )
+
+    parts = ([Kernel("rope", us), Kernel("store_kvcache", 10 - us)] for us in (3, 7))
+    row = compare(run(*parts), run(*[[Kernel("fused_rope_kvcache", 20)]] * 2)).phases[0].kernels[0]
+    assert (row.base_calls, row.current_calls) == (16, 8)

@@ -244,3 +244,51 @@ def test_a_long_word_in_a_label_is_read_quickly():
     started = time.process_time()
     assert read_label(f"decode[{'x' * 100_000} bs=4]", load_grammars()).batch == 4
     assert time.process_time() - started < 1
+
+
+BLOCK = [Kernel(name, 20) for name in ("rmsnorm", "gemm_a", "rope", "flash_attn", "gemm_b", "add_", "gemm_c", "silu")]
+
+
+def test_the_layers_of_one_pass_are_no_steps():
+    head = [Kernel(name, 2) for name in ("arange", "cos", "sin")]
+    assert steps(repeated(head + BLOCK * 12, 1, None), "phase") == ["all"]
+
+
+def test_passes_of_nothing_but_layers_are_told_apart_by_their_gaps():
+    (phase,) = compare(*(repeated(BLOCK * 4, 5, None, idle_us=us) for us in (50, 500))).phases
+    assert (phase.base_steps, phase.verdict, phase.cause) == (5, "regression", "host")
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_layers_that_were_taken_for_steps_are_not_set_against_whole_steps(count):
+    comparison = compare(repeated(BLOCK * 12, count, idle_us=0), repeated(BLOCK * 12, count, None, idle_us=0))
+    assert "every 12 count as one" in notes(comparison)
+    assert (comparison.verdict, comparison.phases[0].delta_us) == ("unchanged", pytest.approx(0))
+
+
+def test_an_unlabelled_prefill_before_decode_steps_is_cut_at_its_end():
+    def run(prefills, decodes):
+        builder = Builder()
+        for name, us in [(model.PREFILL_ATTENTION, 500)] * prefills + [(model.DECODE_ATTENTION, 30)] * decodes:
+            layers = [*WORK, Kernel(name, us), Kernel("silu", 5)] * 6
+            builder.step(None, [Kernel(model.EMBEDDING, 2), *layers, Kernel(model.SAMPLER, 9)], idle_us=20)
+        return builder
+
+    comparison = compare(run(1, 5), run(2, 8))
+    assert [(phase.phase, phase.delta_us) for phase in comparison.phases] == [
+        ("prefill", pytest.approx(0)),
+        ("decode", pytest.approx(0)),
+    ]
+
+
+def test_leftovers_are_unattributed_in_a_trace_without_steps():
+    builder = Builder().step(None, BLOCK)
+    builder.work.insert(0, builder.work[0]._replace(start_us=builder.work[0].start_us - 100, correlation=999))
+    comparison = compare(builder, Builder().step(None, BLOCK))
+    assert (comparison.verdict, comparison.base.unattributed_calls) == ("unchanged", 1)
+
+
+def test_inferred_steps_that_lost_most_kernels_are_not_taken_for_layers():
+    thinned = [kernel._replace(lost=place >= len(BLOCK)) for place, kernel in enumerate(BLOCK * 6)]
+    comparison = compare(*(repeated(own, 12, None, graph=True) for own in (BLOCK * 6, thinned)))
+    assert comparison.doubt.startswith("kernels were lost")

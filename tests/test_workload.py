@@ -184,3 +184,33 @@ def test_three_handwritten_kernels_without_labels(tmp_path, slowed):
 def test_a_single_kernel_of_no_duration_is_unchanged(tmp_path):
     path = handwritten(tmp_path / "a.json", first=0, second=0)
     assert compare(path, path).verdict == "unchanged"
+
+
+def stalling(steps, stalls, gemm_us=400, gap_us=0):
+    """Every fourth step stalls, until there were enough."""
+    builder = Builder()
+    for number in range(steps):
+        hit = number in range(2, 4 * stalls, 4)
+        builder.step(DECODE, [WORK[0]._replace(us=gemm_us), WORK[1]] if hit else WORK, idle_us=20 + gap_us * hit)
+    return builder
+
+
+def test_a_new_slowdown_in_a_tenth_of_the_steps_is_a_regression():
+    base, current = stalling(100, 0), stalling(100, 10, gemm_us=1000)
+    comparison = compare(base, current)
+    assert (comparison.verdict, comparison.phases[0].kernels[0].name) == ("regression", "gemm_a")
+    assert "10 of 100 decode steps stall" in sentences(comparison)
+    assert compare(current, base).verdict == "improvement"
+
+
+@pytest.mark.parametrize("stall", [{"gemm_us": 1000}, {"gap_us": 5000}])
+def test_new_stalls_that_are_left_out_are_stated_in_the_headline(stall):
+    comparison = compare(stalling(100, 0), stalling(100, 4, **stall))
+    assert comparison.verdict == "unchanged"
+    assert "However, 4 of 100 decode steps stall in the current run (0 of 100 in base)" in sentences(comparison)
+
+
+@pytest.mark.parametrize("stalls", [(0, 1), (9, 10), (19, 21)])
+def test_one_stall_or_about_as_many_as_before_is_no_finding(stalls):
+    comparison = compare(*(stalling(100, count, gemm_us=1000) for count in stalls))
+    assert (comparison.verdict, comparison.phases[0].stalls) == ("unchanged", "")

@@ -10,6 +10,7 @@ from tracediff.parse.trace import Bools, Ints
 
 MAX_CANDIDATES = 48
 MIN_LAYERS = 3
+MIN_CALLS_A_LAYER = 8
 
 
 def infer_starts(timeline: Timeline, by_launch: bool) -> list[int]:
@@ -24,11 +25,16 @@ def infer_starts(timeline: Timeline, by_launch: bool) -> list[int]:
         rows = np.flatnonzero(work.stream == 0)
         when_ns = work.start_ns[rows]
     name = work.name[rows]
-    is_copy = timeline.names_of_class("memory")
-    cuts = _at_graphs(
-        name, work.launch[rows], timeline.from_graph()[rows], timeline.names_of_class("attention"), is_copy
-    )
-    starts = sorted(set(when_ns[cuts or _at_repeats(name, is_copy)].tolist()))
+    is_copy, is_attention = timeline.names_of_class("memory"), timeline.names_of_class("attention")
+    cuts = _at_graphs(name, work.launch[rows], timeline.from_graph()[rows], is_attention, is_copy)
+    if not cuts:
+        cuts = _at_repeats(name, is_copy)
+        # With so few attention calls, what repeats may be a layer and not a step.
+        if len(cuts) > MIN_LAYERS and 0 < is_attention[name[cuts[1] : cuts[2]]].sum() < 2 * MIN_LAYERS:
+            at, before = rows[cuts[1:]], rows[np.array(cuts[1:]) - 1]
+            layers = _layers_a_pass(work.start_ns[at] - work.start_ns[before] - work.duration_ns[before])
+            cuts = [] if layers == 1 and _is_one_pass(name, cuts, is_copy) else cuts[::layers]
+    starts = sorted(set(when_ns[cuts].tolist()))
     if starts and not by_launch and starts[0] == when_ns[0]:
         starts[0] = int(work.start_ns[0])
     return starts
@@ -100,11 +106,27 @@ def _at_repeats(name: Ints, is_copy: Bools, layered: bool = False) -> list[int]:
             continue  # twice is a repeat only if all of it repeats
         if period < 2 and np.count_nonzero(counts) > 1:
             continue  # one kernel in a row, beside others
-        if layered:  # whole passes, whose kernels may differ with their size: go by the nearer end
-            tail = len(name) - at[-1]
+        tail = len(name) - at[-1]
+        # Whole passes, whose kernels may differ with their size or phase: go by the nearer end.
+        if layered or (has_layers and tail < period / 2 < starts[0] and at[0] + tail < 1.2 * period):
             starts = at - at[0] if at[0] < tail else np.append(0, at[:-1] + tail)
         return [0, *starts.tolist()] if starts[0] > period / 2 else starts.tolist()
     return []
+
+
+def _is_one_pass(name: Ints, cuts: list[int], is_copy: Bools) -> bool:
+    """Kernels of other kinds lead up to the first of the layers."""
+    inner = np.bincount(name[cuts[1] : cuts[-1]], minlength=len(is_copy))
+    head = name[: cuts[1]]
+    return cuts[2] - cuts[1] >= MIN_CALLS_A_LAYER and bool(((inner == 0) & ~is_copy)[head].sum() >= 3)
+
+
+def _layers_a_pass(gap_ns: Ints) -> int:
+    """Passes with nothing but layers still show, by a long gap after every so many."""
+    repeats = len(gap_ns) + 1
+    long = np.flatnonzero(gap_ns > 5 * max(median(gap_ns), 1000)) + 1
+    regular = len(long) >= 2 and np.array_equal(long, np.arange(long[0], repeats, long[0]))
+    return int(long[0]) if regular and not repeats % long[0] else 1
 
 
 def _repeated_before(name: Ints, at: Ints) -> int:

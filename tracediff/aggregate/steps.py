@@ -59,6 +59,8 @@ def _without_labels(timeline: Timeline, stage: str | None) -> Placement:
     starts = infer_starts(timeline, by_launch)
     if not starts:
         whole = [Mark(0, "", Meaning(stage or "all"))]
+        if by_launch:
+            return _by_launch(timeline, [whole[0]._replace(start_ns=int(launches.start_ns.min()))], inferred=False)
         return Placement(whole, np.zeros(len(work), np.int64), np.zeros(len(launches), np.int64), inferred=False)
     marks = [Mark(start_ns, "", Meaning("step")) for start_ns in starts]
     if by_launch:

@@ -1,8 +1,9 @@
-"""Which steps of one phase of one side would mislead: damaged ones, start-up, and other outliers."""
+"""Which steps of one phase would mislead: damaged ones, start-up, and other outliers."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,9 @@ MIN_OUTLIER_OF_FEW = 1.3
 MIN_OUTLIER_WITHOUT_PEERS = 1.5
 MAX_OUTLIER_SHARE = 0.2
 """More than this, and slow steps are how the run behaves."""
+MAX_NEW_OUTLIER_SHARE, MIN_NEW_OUTLIERS = 0.05, 5
+"""So they are with more than this share and number, if the other run has nothing like them."""
+MORE_OFTEN = 3
 
 
 @dataclass
@@ -26,24 +30,76 @@ class LeftOut:
     outlying: int
 
 
-def clean(run: Run) -> tuple[Run, LeftOut]:
-    """At least one step is always kept."""
+class Stalls(NamedTuple):
+    """Steps after start-up that were outlying and slow, or held a wait."""
+
+    stalled: int
+    steps: int
+    share: float
+    """The time that they add, as a fraction of the rest."""
+    compared: bool
+
+
+class _Sifted(NamedTuple):
+    run: Run
+    """Without its damaged steps."""
+    damaged: int
+    start_up: Bools
+    outlying: Bools
+    extra_us: Floats
+    """What each outlying step took longer than its peers."""
+
+
+def clean(runs: tuple[Run, Run]) -> list[tuple[Run, LeftOut, Stalls]]:
+    """At least one step of each is always kept."""
+    sides = [_sift(run) for run in runs]
+    recur = any(_recur(*pair) for pair in (sides, sides[::-1]))
+    cleaned = []
+    for run, damaged, start_up, outlying, extra_us in sides:
+        # Both sides are treated alike, or a few more stalls on one would count as all of them.
+        stay = recur and bool(outlying.sum() > max(MAX_NEW_OUTLIER_SHARE * len(outlying), 1))
+        left = start_up | (outlying & (not stay))
+        left &= not left.all()
+        stall_us = (extra_us + run.steps.wait_us) * ~start_up
+        usual_us = max(float((run.steps.time_us - extra_us).sum()), 1e-3)
+        cleaned.append(
+            (
+                run.only(~left),
+                LeftOut(damaged, int((left & start_up).sum()), int((left & outlying).sum())),
+                Stalls(int(np.count_nonzero(stall_us)), len(left), float(stall_us.sum()) / usual_us, stay),
+            )
+        )
+    return cleaned
+
+
+def are_new(own: Stalls, other: Stalls, threshold: float) -> bool:
+    new = own.stalled - MORE_OFTEN * other.stalled * own.steps / other.steps
+    return new >= (2 if own.steps <= 10 else 3) and own.share - other.share > threshold
+
+
+def _recur(own: _Sifted, other: _Sifted) -> bool:
+    steps = len(own.outlying)
+    new = np.count_nonzero(own.extra_us) - MORE_OFTEN * np.mean(other.extra_us > 0) * steps
+    return bool(
+        own.outlying.sum() > max(MAX_OUTLIER_SHARE * steps, 2)
+        or (new >= MIN_NEW_OUTLIERS and new > MAX_NEW_OUTLIER_SHARE * steps)
+    )
+
+
+def _sift(run: Run) -> _Sifted:
     damaged = _damaged(run.steps)
     run = run.only(~damaged)
     steps = run.steps
     _close_last_steps(steps)
-    outlying = _outlying(steps, steps.busy_us, MIN_OUTLIER)
-    outlying |= _outlying(steps, steps.time_us, MIN_OUTLIER if len(steps) >= 10 else MIN_OUTLIER_OF_FEW)
+    busy_off = _outlying(steps, steps.busy_us, MIN_OUTLIER)
+    time_off = _outlying(steps, steps.time_us, MIN_OUTLIER if len(steps) >= 10 else MIN_OUTLIER_OF_FEW)
+    outlying = (busy_off != 0) | (time_off != 0)
     # Start-up is a run of outliers at the head of a capture.
     first = np.diff(steps.group, prepend=-1) != 0
     normal = np.cumsum(~outlying)
     start_up = outlying & (normal == (normal - ~outlying)[first][np.cumsum(first) - 1])
-    others = outlying & ~start_up
-    if others.sum() > max(MAX_OUTLIER_SHARE * len(steps), 2):
-        others[:] = False
-    if (start_up | others).all():
-        start_up[:] = others[:] = False
-    return run.only(~(start_up | others)), LeftOut(int(damaged.sum()), int(start_up.sum()), int(others.sum()))
+    extra_us = np.maximum(-np.expm1(-busy_off) * steps.busy_us, -np.expm1(-time_off) * steps.time_us).clip(0)
+    return _Sifted(run, int(damaged.sum()), start_up, outlying & ~start_up, extra_us * ~start_up)
 
 
 def _peers(steps: RunSteps) -> Ints:
@@ -77,7 +133,8 @@ def _close_last_steps(steps: RunSteps) -> None:
         steps.time_us[row] += max(median(idle_us[like]) - idle_us[row], 0) if like.any() else steps.tail_us[row]
 
 
-def _outlying(steps: RunSteps, time_us: Floats, least: float) -> Bools:
+def _outlying(steps: RunSteps, time_us: Floats, least: float) -> Floats:
+    """The log of each outlying step's ratio to its peers, and zero for the others."""
     log_time = np.log(time_us.clip(1e-3))
     peers = _peers(steps)
     count = np.bincount(peers)[peers]
@@ -85,14 +142,16 @@ def _outlying(steps: RunSteps, time_us: Floats, least: float) -> Bools:
     many = count >= 3
     # A spread from few steps is itself uncertain.
     limit = (5 + 20 / len(steps)) * 1.4826 * median(np.abs(off[many]))
-    outlying: Bools = many & (np.abs(off) > max(limit, np.log(least)))
+    outlying = many & (np.abs(off) > max(limit, np.log(least)))
     from_peer = 2 * off
     outlying |= (count == 2) & (from_peer > np.log(MIN_OUTLIER_WITHOUT_PEERS)) & (steps.number == 0)
+    found = np.where(outlying, off, 0.0)
     if len(steps) >= 4 and not many.all() and not np.isnan(steps.tokens).any():
         off = _off_trend(np.log(steps.tokens), log_time)
         alone = (count == 1) | ((count == 2) & (from_peer > np.log(MIN_OUTLIER_OF_FEW)))
-        outlying |= alone & (off > max(5 * 1.4826 * median(np.abs(off)), np.log(MIN_OUTLIER_WITHOUT_PEERS)))
-    return outlying
+        alone &= off > max(5 * 1.4826 * median(np.abs(off)), np.log(MIN_OUTLIER_WITHOUT_PEERS))
+        found[alone] = off[alone]
+    return found
 
 
 def _off_trend(x: Floats, y: Floats) -> Floats:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracediff.aggregate.arrays import median
+from tracediff.aggregate.arrays import median, sum_by
 from tracediff.aggregate.classes import Rules
 from tracediff.aggregate.profile import COMPARED_PHASES, PHASES, Profile
 from tracediff.diff.catalog import Catalog
@@ -21,6 +21,8 @@ from tracediff.diff.sizes import context_from_prompts
 
 Runs = Sequence[Sequence[Profile]]
 """One side: its runs, each with its ranks' profiles."""
+MAX_CALLS_FACTOR = 2.9
+"""Two-batch overlap doubles the calls of a step."""
 
 
 def compare_runs(
@@ -34,7 +36,7 @@ def compare_runs(
     )
     notes = _differences(comparison.base, comparison.current)
     run_notes = _run_notes(comparison, runs)
-    runs, how = _on_common_ground(*runs)
+    runs, how = _on_common_ground(*runs, catalog)
     context_from_prompts(runs)
 
     details, lost, phase_notes = {}, [], []
@@ -77,7 +79,7 @@ def compare_runs(
 def _why_not_judged(phases: list[str]) -> str:
     if phases == ["all"]:
         return "the captures hold different amounts of work"
-    return "the runs have no steps of like size" if phases else "the runs have no phase in common"
+    return "the runs have no steps known to be of like size" if phases else "the runs have no phase in common"
 
 
 def describe_side(run: Run) -> Side:
@@ -101,13 +103,19 @@ def describe_side(run: Run) -> Side:
     )
 
 
-def _on_common_ground(base: Run, current: Run) -> tuple[tuple[Run, Run], list[str]]:
+def _on_common_ground(base: Run, current: Run, catalog: Catalog) -> tuple[tuple[Run, Run], list[str]]:
     """Where one side knows less of its steps than the other, both are compared at that level."""
     phases = set(base.phases()), set(current.phases())
     vague = [
         own <= {"step", "all"} or any(p.inferred for p in run.profiles)
         for own, run in zip(phases, (base, current), strict=True)
     ]
+    if "all" not in phases[0] | phases[1]:
+        counts = _parts_a_step(base, current, catalog), _parts_a_step(current, base, catalog)
+        if max(counts) > 1:
+            a, b = (run.as_phase("step").joined(count) for run, count in zip((base, current), counts, strict=True))
+            side = SIDES[counts[1] > 1]
+            return (a, b), [f"What repeats in the {side} run is a part of a step, so every {max(counts)} count as one."]
     if phases[0] & phases[1] or not any(vague):
         notes = ["No steps were found, so whole traces are compared."] * ("all" in phases[0] & phases[1])
         return (base, current), notes
@@ -120,6 +128,22 @@ def _on_common_ground(base: Run, current: Run) -> tuple[tuple[Run, Run], list[st
         ]
     note = "The phases of one run are not known, so steps are compared whatever their phase and size."
     return (base.as_phase("step"), current.as_phase("step")), [note]
+
+
+def _parts_a_step(run: Run, other: Run, catalog: Catalog) -> int:
+    """How many of its inferred steps make one of the other run's. More than one, and they are layers."""
+    sides = [own.in_phase(*COMPARED_PHASES) for own in (run, other)]
+    few, many = (median(own.steps.calls) for own in sides)
+    if many <= MAX_CALLS_FACTOR * few or not all(profile.inferred for profile in run.profiles):
+        return 1
+    a, b = (
+        sum_by(catalog.site_name[own.cells.site], own.cells.calls, len(catalog.names)) / len(own.steps) for own in sides
+    )
+    factors = b[a >= 0.5] / a[a >= 0.5]
+    count = max(round(median(factors)), 1)
+    # Fused kernels are fewer by unlike factors, and lost ones leave the step as long as it was.
+    alike = np.count_nonzero(np.abs(factors - count) < 0.2 * count) > 0.6 * len(factors)
+    return count if alike and median(sides[1].steps.time_us) > count / 2 * median(sides[0].steps.time_us) else 1
 
 
 def _is_one_step(stepless: Run, other: Run) -> bool:

@@ -37,6 +37,8 @@ def over_steps(match: Match, base: Floats, current: Floats, runs: tuple[Ints, In
             lone = match.current if measured[0][0] is match.base else match.base
             variance += np.sum(lone.weight**2) * np.sum(measured[0][1] ** 2, axis=0) / freedom
         within = _student(min(freedom, 2 * min(w.freedom for w, _ in measured))) * np.sqrt(variance)
+        if (paired := _step_by_step(match, residuals)) is not None:
+            within = np.where(paired < within / 2, paired, within)
     else:
         within = None
     between = _between_runs([weighing for weighing, _ in sides], residuals, runs)
@@ -55,6 +57,17 @@ def _variance_of_mean(weighing: Weighing, residuals: Floats) -> Floats:
     variance: Floats = weighing.weight[weighing.used] ** 2 @ residuals**2 * steps / weighing.freedom
     variance *= ((1 + lag) / (1 - lag)).clip(max=max(steps / 3, 1))
     return variance
+
+
+def _step_by_step(match: Match, residuals: list[Floats]) -> Floats | None:
+    """Where both runs took the same steps in the same order, what goes up and down alike in both is no noise."""
+    a, b = match[:2]
+    freedom = min(a.freedom, b.freedom)
+    if freedom < 1 or not np.array_equal(a.stratum, b.stratum) or not np.allclose(a.weight, b.weight, rtol=0.05):
+        return None
+    variances = [_variance_of_mean(own, residuals[1] - residuals[0]) for own in (a, b)]
+    interval: Floats = _student(freedom) * np.sqrt(np.maximum(*variances))
+    return interval
 
 
 def _between_pairs(match: Match, base: Floats, current: Floats, strata: int) -> Floats:

@@ -257,7 +257,7 @@ def _link_anywhere(spare: list[_Unit], links: list[_Link], catalog: Catalog) -> 
 
 
 def _add_neighbours(links: list[_Link], catalog: Catalog, sides: tuple[Usage, Usage], gain: Floats) -> None:
-    """A light kernel that lost (or gained) its calls right beside a replaced one was fused with it (or split off)."""
+    """A helper that lost (or gained) its calls right beside a replaced kernel was fused with it (or split off)."""
     for index, side in enumerate(sides):
         sign = 2 * index - 1
         taken = {site for link in links for unit in link.units for site in unit.sites[index]}
@@ -270,7 +270,8 @@ def _add_neighbours(links: list[_Link], catalog: Catalog, sides: tuple[Usage, Us
             for (name, _), sites in beside[lead].items():
                 calls, kernel_class = float(side.calls[sites].sum()), catalog.kinds[name].kernel_class
                 whole = _equal_calls(calls, gain[name]) and _equal_calls(calls, link.calls(lead, index)) and calls > 1.5
-                if whole and kernel_class not in HEAVY and taken.isdisjoint(sites):
+                helps = kernel_class not in HEAVY or kernel_class == catalog.kinds[lead].kernel_class
+                if whole and helps and taken.isdisjoint(sites):
                     unit = _Unit(name, kernel_class, family(catalog.names[name]), 0)
                     unit.sites[index].extend(sites)
                     unit.gained_calls, unit.gained_us = sign * calls, sign * float(side.time_us[sites].sum())
@@ -292,9 +293,15 @@ def _merged(links: list[_Link], uneven_too: bool = False) -> list[_Link]:
         return key
 
     for link, (lost, gained) in zip(links if uneven_too else [], keys, strict=False):
-        if "same shape" not in link.evidence and not _equal_calls(link.calls(lost, 0), link.calls(gained, 1), 0.1):
-            first, *others = sorted(set(map(root, [(lost, gained), (lost, NO_NAME), (NO_NAME, gained)])))
-            parent |= dict.fromkeys(others, first)
+        if "same shape" in link.evidence:
+            continue
+        # Any part of a fusion or a split may lead it at another place.
+        parts = _costliest(link.units)
+        akin = list(product(*parts)) if min(map(len, parts)) == 1 else [(lost, gained)]
+        if not _equal_calls(link.calls(lost, 0), link.calls(gained, 1), 0.1):
+            akin += [(lost, NO_NAME), (NO_NAME, gained)]
+        first, *others = sorted(set(map(root, akin)))
+        parent |= dict.fromkeys(others, first)
     merged: dict[Leads, _Link] = {}
     for link, key in zip(links, keys, strict=True):
         into = merged.setdefault(root(key), _Link([], set()))

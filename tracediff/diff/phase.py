@@ -19,7 +19,7 @@ from tracediff.diff.result import Phase
 from tracediff.diff.run import Run
 from tracediff.diff.sizes import SMOOTH_PHASES, describe, discount_context, size_steps
 from tracediff.diff.typical import typical_pair
-from tracediff.diff.verdict import beyond, cause_of, uniform_percent
+from tracediff.diff.verdict import MIN_BUSY_SHARE, beyond, cause_of, uniform_percent
 from tracediff.parse.trace import Floats
 
 
@@ -37,7 +37,7 @@ def compare_phase(
     name: str, every: tuple[Run, Run], catalog: Catalog, threshold: float, rest_of_cycle_us: float
 ) -> PhaseDiff:
     """`threshold` is a fraction of step time. Draft steps are judged against the whole cycle."""
-    (base, base_left_out), (current, current_left_out) = map(clean, every)
+    (base, base_left_out, base_stalls), (current, current_left_out, current_stalls) = clean(every)
     runs, left_out = (base, current), (base_left_out, current_left_out)
     if any(run.steps.last.all() for run in runs):
         for run in runs:  # one side cannot show the gap between steps, so neither does
@@ -64,11 +64,14 @@ def compare_phase(
         runs, breakdown.where_it_changed(sizes, weights, most_us), breakdown.slow_rank(phase.ranks, most_us)
     )
     early_us, intervals = table.early_start_us(typical), table.intervals(typical)
-    rows = judge_rows(table, intervals, early_us, threshold_us)
+    # Against a step that is nearly all idle time, as under some profilers, no kernel would ever count.
+    busy_us = (phase.base_busy_us + phase.current_busy_us) / 2
+    kernel_threshold_us = min(threshold_us, threshold * (busy_us / MIN_BUSY_SHARE + rest_of_cycle_us))
+    rows = judge_rows(table, intervals, early_us, kernel_threshold_us)
     describe_rows(table, rows, typical)
     phase.kernels = list(rows.values())
 
-    over_calls = _judge(phase, runs, weighing, intervals.impact_us, float(early_us.sum()), threshold_us)
+    over_calls = _judge(phase, table, intervals.impact_us, float(early_us.sum()), threshold_us, kernel_threshold_us)
     change_us = phase.delta_us if phase.judged_by == "step time" else phase.impact_us - float(early_us.sum())
     cause = None
     if phase.verdict != "unchanged":
@@ -102,6 +105,7 @@ def compare_phase(
         diff.workload.append(doubt)
         phase.base_steps_compared = phase.current_steps_compared = 0
     elif not lost:
+        phase.stalls = remarks.stalls(name, base_stalls, current_stalls, threshold)
         phase.sizes = [size.row for size in sizes]
         diff.workload += remarks.workload(phase, every, sizing, contexts)
         diff.notes += remarks.reading(phase, sizing, over_calls, float(early_us.sum()), threshold_us)
@@ -145,23 +149,35 @@ def _budget(name: str, every: tuple[Run, Run], runs: tuple[Run, Run], weighing: 
 
 def _judge(
     phase: Phase,
-    runs: tuple[Run, Run],
-    weighing: Match,
+    table: KernelTable,
     row_intervals: Floats,
     early_us: float,
     threshold_us: float,
+    kernel_threshold_us: float,
 ) -> bool:
     """By step time or, where that shows nothing, by kernel time. True if the noise had to come from single calls."""
-    a, b = (np.column_stack((run.steps.time_us, run.per_step(run.cells.impact_us))) for run in runs)
+    runs, weighing, computes = table.runs, table.match, ~table.catalog.sites_in_class("communication")
+    a, b = (
+        np.column_stack(
+            (run.steps.time_us, *(run.per_step(run.cells.impact_us * own) for own in (True, computes[run.cells.site])))
+        )
+        for run in runs
+    )
     intervals = over_steps(weighing, a, b, (runs[0].steps.run, runs[1].steps.run))
-    step_us, kernel_us = intervals.tolist() if intervals is not None else [float(np.sqrt(np.sum(row_intervals**2)))] * 2
+    of_calls_us = float(np.sqrt(np.sum(row_intervals**2)))
+    step_us, kernel_us, compute_us = [of_calls_us] * 3 if intervals is None else intervals.tolist()
     slack_us = weighing.slack * (phase.base_us + phase.current_us) / 2
     phase.interval_us = None if intervals is None and not step_us + slack_us else step_us + slack_us
     if intervals is None:  # calls give no interval for a step: the change need only stand out from their noise
-        step_us = kernel_us = max(step_us - threshold_us, 0.0)
+        step_us, kernel_us = (max(of_calls_us - us, of_calls_us / 2) for us in (threshold_us, kernel_threshold_us))
     phase.verdict = beyond(phase.delta_us, step_us + slack_us, threshold_us)
     if phase.verdict == "unchanged":
-        phase.verdict = beyond(phase.impact_us - early_us, kernel_us + slack_us, threshold_us)
+        # Collectives that wait for uneven times must not drown a steady change of the other kernels.
+        computed_us = float(weighing.current.weight @ b[:, 2] - weighing.base.weight @ a[:, 2]) - early_us
+        steady = beyond(computed_us, compute_us + slack_us, kernel_threshold_us) != "unchanged"
+        if steady and (phase.impact_us - early_us) / computed_us > 0.5:
+            kernel_us = 0.0
+        phase.verdict = beyond(phase.impact_us - early_us, kernel_us + slack_us, kernel_threshold_us)
         phase.judged_by = "step time" if phase.verdict == "unchanged" else "kernel time"
     return intervals is None
 

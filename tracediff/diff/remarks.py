@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracediff.diff.cleaning import LeftOut
+from tracediff.diff.cleaning import LeftOut, Stalls, are_new
 from tracediff.diff.result import SIDES, Phase
 from tracediff.diff.run import Run
 from tracediff.diff.sizes import Sizing, describe
@@ -42,6 +42,16 @@ def left_out(phase: str, runs: tuple[Run, Run], counts: tuple[LeftOut, LeftOut])
         if found:
             parts.append(f"in {side}, {', '.join(found)}")
     return [f"Left out of the {steps_of(phase)}: {'; '.join(parts)}."] if parts else []
+
+
+def stalls(phase: str, base: Stalls, current: Stalls, threshold: float) -> str:
+    if not are_new(current, base, threshold):
+        return ""
+    return (
+        f"{current.stalled:,} of {current.steps:,} {steps_of(phase)} stall in the current run "
+        f"({base.stalled:,} of {base.steps:,} in base), which makes the phase {current.share - base.share:.1%} longer"
+        + ("." if current.compared else ". That time is left out, as outlying or as waits for requests.")
+    )
 
 
 def workload(phase: Phase, runs: tuple[Run, Run], sizing: Sizing, contexts: tuple[float, float] | None) -> list[str]:
@@ -85,6 +95,10 @@ def reading(phase: Phase, sizing: Sizing, over_calls: bool, early_us: float, thr
             else f"Too few {steps} to measure their spread"
         )
         notes.append(f"{lack}: {noise}, and the verdict follows the threshold.")
+    elif phase.verdict == "unchanged" and min(abs(phase.delta_us), phase.interval_us or 0) > 2 * threshold_us:
+        notes.append(
+            f"The {steps} vary too much to tell a change of {abs(phase.percent):.1f}% from noise. Record more of them."
+        )
     if abs(early_us) > threshold_us:
         notes.append(
             f"In {steps}, kernels start {'earlier' if early_us > 0 else 'later'} while their predecessors run (PDL). "

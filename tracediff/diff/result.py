@@ -121,6 +121,8 @@ class Phase(Struct, kw_only=True):
     size: str = ""
     """The sizes compared, such as "batch 32–128"."""
     unit: str = "step"
+    stalls: str = ""
+    """A sentence on recurring slow steps or gaps that only the current run has."""
     kernels: list[KernelRow] = []
     classes: list[ClassRow] = []
     sizes: list[SizeRow] = []

@@ -80,25 +80,22 @@ class Run:
     def as_phase(self, phase: str) -> Run:
         """With no regard to kinds and sizes, for comparing with a run that has none. As `all`, one step a capture."""
         run = self.in_phase(*COMPARED_PHASES)
-        steps = run.steps
         if phase == "all":
-            example, whole = group_by(steps.group)
-            run.cells.step, steps = whole[run.cells.step], steps.take(example)
-            for name in (
-                "time_us",
-                "busy_us",
-                "calls",
-                "launches",
-                "lost_launches",
-                "graph_kernels",
-                "by_rank",
-            ):
-                vars(steps)[name] = np.add.reduceat(vars(run.steps)[name], np.searchsorted(whole, whole[example]))
-            steps.last[:] = True
-            steps.size_hint[:] = np.nan
+            run = run.joined(int(run.steps.number.max()) + 1)
+            run.steps.last[:] = True
+        steps = run.steps
         steps.phase[:] = PHASES.index(phase)
         steps.batch[:] = steps.tokens[:] = steps.context[:] = np.nan
-        return replace(run, steps=steps)
+        return run
+
+    def joined(self, count: int) -> Run:
+        """With every `count` steps of a capture as one."""
+        last, whole = group_by(self.steps.group, self.steps.number // count)
+        steps, first = self.steps.take(last), np.searchsorted(whole, whole[last])
+        for name in ("time_us", "busy_us", "wait_us", "calls", "launches", "lost_launches", "graph_kernels", "by_rank"):
+            vars(steps)[name] = np.add.reduceat(vars(self.steps)[name], first)
+        steps.size_hint[:] = np.nan
+        return replace(self, steps=steps, cells=replace(self.cells, step=whole[self.cells.step]))
 
     def phases(self) -> list[str]:
         return [phase for phase in COMPARED_PHASES if PHASES.index(phase) in self.steps.phase]

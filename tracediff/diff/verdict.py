@@ -11,6 +11,8 @@ from tracediff.parse.trace import Floats
 LIKE_FACTOR = 0.5
 """Two slowdowns are alike within this share of each other."""
 MOST = 0.7
+MIN_BUSY_SHARE = 0.25
+"""A step that is less busy counts as only so long when kernel time is judged."""
 OFF_THE_CLOCK = ("communication", "memory")
 """Classes that follow a link or a bus more than the GPU's clock."""
 
@@ -59,10 +61,12 @@ def uniform_percent(phase: Phase, change_us: float) -> float | None:
     alike = np.abs(own - factor) <= np.maximum(LIKE_FACTOR * abs(factor), ratio(noise_us, time_us))
     if time_us[alike & ~np.isin(classes, OFF_THE_CLOCK)].sum() < MOST * total_us:
         return None
-    # Every GEMM slower, and nothing else, is a library's doing and not the clock's.
+    # One large kernel or every GEMM slower, and nothing else, is a library's doing and not the clock's.
     lead = max(sorted(set(classes[votes])), key=lambda name: time_us[votes & (classes == name)].sum())
-    others = votes & (classes != lead)
-    return None if others.any() and _middle(own[others], time_us[others]) / factor < 0.4 else 100 * factor
+    for others in (votes & (classes != lead), votes & (np.arange(len(rows)) != np.argmax(time_us * votes))):
+        if others.any() and _middle(own[others], time_us[others]) / factor < 0.4:
+            return None
+    return 100 * factor
 
 
 def _middle(factors: Floats, time_us: Floats) -> float:

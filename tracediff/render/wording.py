@@ -6,10 +6,13 @@ from collections import defaultdict
 
 from tracediff.diff.remarks import steps_of
 from tracediff.diff.result import Comparison, KernelRow, Phase, Result
+from tracediff.diff.verdict import MIN_BUSY_SHARE
 from tracediff.render.document import Code, Strong, Text
 from tracediff.render.numbers import count, duration, durations, percent, plural, share
 
 _CLASS_WORDS = {"gemm": "GEMM", "moe": "MoE", "kv_cache": "KV-cache", "other": ""}
+WORTH_SAYING = 0.02
+"""Of step time."""
 
 
 def ordered_phases(comparison: Comparison) -> list[Phase]:
@@ -37,6 +40,7 @@ def headline(comparison: Comparison) -> Text:
     if comparison.error or comparison.verdict == "inconclusive":
         return [word, f" {comparison.error or comparison.doubt}".rstrip(".") + "."]
     lead, *others = ordered_phases(comparison)
+    stalls = [f" {phase.stalls}" for phase in (lead, *others) if phase.stalls][:1]
     if comparison.verdict == "unchanged":
         steady = [phase for phase in (lead, *others) if phase.verdict == "unchanged"]
         moves = ", ".join(
@@ -44,12 +48,22 @@ def headline(comparison: Comparison) -> Text:
         )
         return [
             word,
-            f" no significant change in {steps_of(lead.phase) if len(steady) == 1 else 'any phase'} ({moves}).",
+            f" no significant change in {_steps(lead) if len(steady) == 1 else 'any phase'} ({moves}).",
+            *([f" However,{stalls[0]}"] if stalls else _unseen_row(steady)),
         ]
     text = [word, f" {_movement(lead)}. ", *_cause(lead, comparison)]
     if changed := [phase for phase in others if phase.verdict in ("regression", "improvement")]:
         text.append(f" Also, {'; '.join(_movement(phase, brief=True) for phase in changed)}.")
-    return text
+    return text + stalls
+
+
+def _unseen_row(phases: list[Phase]) -> list[str]:
+    """A kernel that clearly slowed, though noise or other changes keep it from the verdict."""
+    for phase in phases:
+        row = next(iter(phase.kernels), None)
+        if row and row.significant and row.impact_us - row.interval_us > WORTH_SAYING * phase.base_us:
+            return [" However, ", Code(row.name), f" alone adds {duration(row.impact_us)} to a {phase.unit}."]
+    return []
 
 
 def with_interval(phase: Phase) -> str:
@@ -58,22 +72,26 @@ def with_interval(phase: Phase) -> str:
     return f"{percent(phase.percent, signed=True)} ±{percent(100 * phase.interval_us / phase.base_us)}"
 
 
+def _steps(phase: Phase) -> str:
+    return "the trace" if phase.phase == "all" else steps_of(phase.phase)
+
+
 def _movement(phase: Phase, brief: bool = False) -> str:
     way = "slower" if phase.verdict == "regression" else "faster"
-    subject = "the trace" if phase.phase == "all" else steps_of(phase.phase)
     if phase.judged_by == "kernel time":
         where = {"all": "in the trace", "step": "per step"}.get(phase.phase, f"per {phase.phase} {phase.unit}")
         total = f"kernels take {duration(abs(phase.impact_us))} {'more' if phase.impact_us > 0 else 'less'} {where}"
         times = durations(phase.base_us, phase.current_us)
         return total if brief else f"{total}, though {_why_unseen(phase)} ({times})"
-    text = f"{subject} {'is' if phase.phase == 'all' else 'are'} {percent(abs(phase.percent))} {way}"
+    text = f"{_steps(phase)} {'is' if phase.phase == 'all' else 'are'} {percent(abs(phase.percent))} {way}"
     return text if brief else f"{text} ({durations(phase.base_us, phase.current_us)})"
 
 
 def _why_unseen(phase: Phase) -> str:
     """Why step time does not show what the kernels do."""
     if phase.delta_us / phase.impact_us > 0.5:
-        return "step time is too noisy to show it"
+        idle = phase.base_busy_us < MIN_BUSY_SHARE * phase.base_us
+        return "the GPU is mostly idle" if idle else "step time is too noisy to show it"
     by_overlap = abs(phase.overlap_delta_us) > abs(phase.idle_delta_us)
     if phase.impact_us > 0:
         return f"{'overlap' if by_overlap else 'idle time'} takes it up"
@@ -167,7 +185,7 @@ def short_cause(comparison: Comparison) -> str:
     if comparison.error or comparison.verdict == "inconclusive":
         return "could not be read" if comparison.error else comparison.doubt or ""
     if comparison.verdict == "unchanged":
-        return ""
+        return "new stalls, not in the verdict" * any(phase.stalls for phase in comparison.phases)
     phase = ordered_phases(comparison)[0]
     row = lead_row(phase)
     if phase.uniform_percent is not None:
