@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -11,7 +12,7 @@ import psutil
 import pytest
 
 from tests.pairs import FOUR_RANKS, ONE_RANK, SAMPLES
-from tests.processes import ended, launch, wait_for
+from tests.processes import PATIENCE_S, ended, launch, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals and /dev/full")
 OLD = b"the last report"
@@ -98,6 +99,20 @@ def test_more_ctrl_cs_do_not_cut_the_clearing_up_short(start, readers, packed, o
     assert ended(process)[1:] == ("", "")
 
 
+SIGNAL_IN_A_CALLBACK = """
+import signal, sqlite3, tracediff.cli
+database = sqlite3.connect(":memory:")
+database.create_function("stop", 0, lambda: signal.raise_signal(signal.SIGTERM))
+tracediff.summary = lambda *_, **__: database.execute("SELECT stop()")
+tracediff.cli.main()
+"""
+
+
+def test_a_signal_counts_even_if_a_library_turns_it_into_an_error():
+    outcome = subprocess.run([sys.executable, "-c", SIGNAL_IN_A_CALLBACK, "summary", "run"], capture_output=True)
+    assert (outcome.returncode, outcome.stderr) == (128 + signal.SIGTERM, b"")
+
+
 def test_a_killed_worker_gives_one_message(start, readers, packed, out):
     process = start(packed, packed, "-o", out, "--jobs", 2)
     os.kill(readers(2)[0], signal.SIGKILL)
@@ -162,3 +177,24 @@ def test_a_log_behind_stdout_is_added_to(start, tmp_path):
     with log.open("ab") as stream:
         ended(start(*ONE_RANK, "--format", "markdown", "-o", "/dev/stdout", stdout=stream))
     assert log.read_bytes().startswith(OLD + b"**Regression")
+
+
+KILLED_WHILE_ANSWERING = """
+import os, signal, threading
+from tracediff.api.workers import workers
+
+def answer():
+    parent = os.getppid()
+    os.kill(parent, signal.SIGSTOP)  # so that it does not take the answer
+    threading.Timer(0.3, lambda: [os.kill(parent, signal.SIGCONT), os._exit(1)]).start()
+    return bytes(30 << 20)
+
+with workers(2, 2) as executor:
+    executor.submit(answer).exception()
+print("ended")
+"""
+
+
+def test_a_worker_that_dies_as_it_answers_does_not_hang_the_reader(temporary):
+    command = [sys.executable, "-c", KILLED_WHILE_ANSWERING]
+    assert subprocess.run(command, capture_output=True, timeout=PATIENCE_S).stdout == b"ended\n"

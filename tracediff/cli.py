@@ -277,19 +277,25 @@ def _finish(errors: Sequence[str], status: int = 0) -> NoReturn:
     sys.exit(BAD_INPUT if errors else status)
 
 
-def _exit_on_signals() -> None:
+@contextmanager
+def _exiting_on_signals() -> Iterator[None]:
     """Unwinding stops the workers and removes temporary files, so a second Ctrl-C must not cut it short."""
-    deaf_until = 0.0
+    deaf_until, status = 0.0, 0
 
     def stop(number: int, _: object) -> None:
-        nonlocal deaf_until
+        nonlocal deaf_until, status
         if time.monotonic() >= deaf_until:
-            deaf_until = time.monotonic() + CLEARING_UP_S
-            sys.exit(128 + number)
+            deaf_until, status = time.monotonic() + CLEARING_UP_S, 128 + number
+            sys.exit(status)
 
     for number in signal.Signals:
         if number.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:  # as by nohup
             signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        if status:  # NumPy and SQLite can turn the exit into an error of their own
+            sys.exit(status)
 
 
 def main() -> None:
@@ -299,9 +305,9 @@ def main() -> None:
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # closed by whoever started the command
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
-    _exit_on_signals()
     try:
-        cli(prog_name="tracediff")
+        with _exiting_on_signals():
+            cli(prog_name="tracediff")
     except tracediff.TraceDiffError as error:
         _finish([str(error)])
     except OSError as error:

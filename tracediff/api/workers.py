@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
+from typing import Any
 
 import loky
 
@@ -26,7 +28,7 @@ def workers(jobs: int | None, files: int) -> Iterator[Executor | None]:
     # A fork spares each worker its imports, but is safe only where no other thread may hold a lock.
     may_fork = sys.platform == "linux" and threading.active_count() == 1
     with tempfile.TemporaryDirectory(prefix="tracediff-") as folder:
-        executor = loky.ProcessPoolExecutor(
+        executor = _Pool(
             count,
             context=multiprocessing.get_context("fork") if may_fork else None,
             initializer=_prepare,
@@ -38,6 +40,37 @@ def workers(jobs: int | None, files: int) -> Iterator[Executor | None]:
             yield executor
         finally:
             executor.shutdown(kill_workers=True)
+
+
+class _Pool(loky.ProcessPoolExecutor):  # type: ignore[misc]
+    """Results travel in files: the pool would wait for ever for the rest of one whose sender was killed."""
+
+    def submit(self, task: Callable[..., object], *arguments: object) -> Any:
+        return super().submit(_run, task, *arguments)
+
+
+def _run(task: Callable[..., object], *arguments: object) -> object:
+    result = task(*arguments)
+    try:
+        with tempfile.NamedTemporaryFile(delete=False) as file:
+            pickle.dump(result, file, pickle.HIGHEST_PROTOCOL)
+    except OSError:  # a full disk
+        return result
+    return _Parcel(file.name)
+
+
+class _Parcel(str):
+    """The path of a result. Unpickling it gives that result."""
+
+    def __reduce__(self) -> tuple[Callable[[str], object], tuple[str]]:
+        return _unpack, (str(self),)
+
+
+def _unpack(path: str) -> object:
+    with open(path, "rb") as file:
+        result = pickle.load(file)
+    os.remove(path)
+    return result
 
 
 def _prepare(parent: int, folder: str) -> None:
