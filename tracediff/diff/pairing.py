@@ -223,6 +223,12 @@ def _link_anywhere(spare: list[_Unit], links: list[_Link], catalog: Catalog) -> 
     def calls(key: tuple[int, bool]) -> float:
         return abs(sum(unit.gained_calls for unit in whole[key]))
 
+    def beside(key: tuple[int, bool]) -> set[tuple[int, int]]:
+        """The neighbours that it has on either hand, changed or not."""
+        sites = [site for unit in whole[key] for site in unit.sites[key[1]]]
+        hands = enumerate((catalog.site_before, catalog.site_after))
+        return {(hand, name) for hand, names in hands for name in names[sites].tolist()}
+
     def buckets(by: Callable[[_Unit], str]) -> Iterable[list[list[tuple[int, bool]]]]:
         found: dict[str, list[list[tuple[int, bool]]]] = defaultdict(lambda: [[], []])
         for key in sorted(whole, key=lambda key: (round(calls(key), 6), sum(u.time_us for u in whole[key]), key[0])):
@@ -243,7 +249,7 @@ def _link_anywhere(spare: list[_Unit], links: list[_Link], catalog: Catalog) -> 
                 continue
             del lost[-1], gained[-1]
             alike = SequenceMatcher(None, catalog.short[min(a, b)[0]], catalog.short[max(a, b)[0]])
-            if kernel_class not in GENERIC or alike.ratio() > 0.8:
+            if kernel_class not in GENERIC or alike.ratio() > 0.8 or (calls(a) > 1.5 and beside(a) & beside(b)):
                 found.append(_Link(whole.pop(a) + whole.pop(b), set()))
     # A library's main kernel may sit beside the place where its helpers were paired.
     for units in whole.values():
