@@ -1,5 +1,6 @@
 """The step written for Perfetto, as the real trace_processor reads it."""
 
+import pandas as pd
 import pytest
 
 import tracediff
@@ -8,7 +9,7 @@ from tests import pairs
 from tests.pairs import HOSTILE_NAMES, ONE_RANK, compared, steps_of
 from tracediff.aggregate.reduce import MAX_TYPICAL_CALLS
 from tracediff.parse.source import Source
-from tracediff.parse.trace_processor import query
+from tracediff.parse.trace_processor import loaded
 
 SLICES = """
     SELECT t.name AS track, s.name, category, ts, dur, depth,
@@ -23,9 +24,10 @@ SLICES = """
 def read_back(trace_processor, tmp_path):
     def read(report):
         report.save(tmp_path / "step.pftrace")
-        source = Source(str(tmp_path / "step.pftrace"))
-        assert query(source, "SELECT name FROM stats WHERE value > 0 AND severity != 'info'").name.tolist() == []
-        return query(source, SLICES)
+        with loaded(Source(str(tmp_path / "step.pftrace"))) as session:
+            assert session.rows("SELECT name FROM stats WHERE value > 0 AND severity != 'info'") == []
+            columns, rows = session.table(SLICES)
+        return pd.DataFrame(rows, columns=columns)
 
     return read
 
