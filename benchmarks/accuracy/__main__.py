@@ -18,7 +18,7 @@ Tally = dict[str, list[tuple[Marks, Marks]]]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("--first-seed", type=int, default=120_000)
+    parser.add_argument("--first-seed", type=int, default=900_000)
     parser.add_argument("--pairs", type=int, default=1200)
     parser.add_argument("--noisiest", action="store_true", help="take all noise from the noisiest real pair")
     args = parser.parse_args()
