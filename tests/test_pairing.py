@@ -161,3 +161,13 @@ def test_a_fusion_within_a_long_run_of_elementwise_kernels_is_one_row():
     base, current = (repeated([Kernel("gemm_a", 50), *[add] * 20, *own * 12, add]) for own in ([add, scale], [fused]))
     row = compare(base, current).phases[0].kernels[0]
     assert (row.change, sorted(row.base_names)) == ("replaced", [add.name, scale.name])
+
+
+def test_many_new_calls_are_not_a_replacement_because_a_few_took_the_place_of_another():
+    add, copy = Kernel("elementwise_add", 3), Kernel("elementwise_mul", 3)
+    head = [Kernel("gemm_a", 50), Kernel("gemm_b", 50)]
+    tail = [NORM, copy, ATTENTION, ACTIVATION]
+    base = [head[0], add, head[1], *tail]
+    current = [head[0], copy, head[1], *tail[:3], *[copy] * 40, ACTIVATION]
+    (phase,) = compare(repeated(base, 4), repeated(current, 4)).phases
+    assert (phase.kernels[0].name, phase.kernels[0].change) == ("elementwise_mul", "calls")

@@ -214,3 +214,16 @@ def test_new_stalls_that_are_left_out_are_stated_in_the_headline(stall):
 def test_one_stall_or_about_as_many_as_before_is_no_finding(stalls):
     comparison = compare(*(stalling(100, count, gemm_us=1000) for count in stalls))
     assert (comparison.verdict, comparison.phases[0].stalls) == ("unchanged", "")
+
+
+def test_a_stray_event_long_after_a_whole_trace_is_not_idle_time():
+    work = [Kernel(f"kernel_{letter}{other}", 30) for letter in "abcdef" for other in "uvwxyz"]
+
+    def whole(pause_us):
+        builder = Builder()
+        builder.step(None, [*work, Kernel("last_copy", 1, gap_us=pause_us)])
+        return builder
+
+    comparison = compare(whole(2), whole(50_000))
+    assert [(phase.phase, phase.verdict) for phase in comparison.phases] == [("all", "unchanged")]
+    assert "wait" in notes(comparison)

@@ -14,6 +14,7 @@ from tracediff.aggregate.work import Timeline
 from tracediff.parse.trace import Bools, Floats, Ints
 
 WAIT_TIMES_USUAL_GAP = 10
+RARE_SHARE = 0.05
 MAIN_STREAM_SHARE = 0.25
 
 
@@ -52,6 +53,10 @@ def measure_steps(timeline: Timeline, placement: Placement, step: Ints, busy_ns:
     wait_ns = np.zeros(count, np.int64)
     wait_ns[ran] = _waits(phase[ran], longest_gap_ns[ran], busy_ns[ran])
     tail_ns -= np.where(tail_ns == longest_gap_ns, wait_ns, 0)
+    if meanings[0].phase == "all":
+        # No peers tell the usual gap, but one that outlasts all the work lies outside it, as before a stray copy.
+        long_ns = gap_ns[gap_ns > busy_ns[0]]
+        wait_ns[0] = long_ns.sum() * (len(long_ns) < RARE_SHARE * len(gap_ns))
 
     launches, lost = _launches(timeline)
     of_launch = placement.of_launch % count

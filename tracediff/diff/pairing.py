@@ -207,18 +207,30 @@ def _link_in_place(units: list[_Unit], sameness: str) -> list[_Link]:
     return links
 
 
-def _link_anywhere(spare: list[_Unit], links: list[_Link], catalog: Catalog) -> list[_Link]:
-    """Without a common place: by family, then by class and number of calls."""
-    # A kernel that was replaced at most of its places was replaced at the odd ones too, such as the first layer.
+def _adopt(spare: dict[tuple[int, bool], list[_Unit]], links: list[_Link]) -> None:
+    """A kernel that was replaced at most of its places was replaced at the odd ones too, such as the first layer.
+
+    Hundreds of new calls do not become a replacement because a few of them took another kernel's place.
+    """
     home = {
         (unit.name, unit.gained_calls > 0): link
         for link in sorted(links, key=lambda link: sum(u.time_us for u in link.units))
         for unit in link.units
     }
+    odd = defaultdict(float, {key: sum(abs(unit.gained_calls) for unit in units) for key, units in spare.items()})
+    for name, side in [key for key in spare if key in home]:
+        link = home[name, side]
+        partners = _costliest(link.units)[not side]
+        if odd[name, side] <= 2 * sum(link.calls(own, not side) + odd[own, not side] for own in partners):
+            link.units.extend(spare.pop((name, side)))
+
+
+def _link_anywhere(spare: list[_Unit], links: list[_Link], catalog: Catalog) -> list[_Link]:
+    """Without a common place: by family, then by class and number of calls."""
     whole: dict[tuple[int, bool], list[_Unit]] = defaultdict(list)
     for unit in spare:
-        key = unit.name, unit.gained_calls > 0
-        (home[key].units if key in home else whole[key]).append(unit)
+        whole[unit.name, unit.gained_calls > 0].append(unit)
+    _adopt(whole, links)
 
     def calls(key: tuple[int, bool]) -> float:
         return abs(sum(unit.gained_calls for unit in whole[key]))
