@@ -63,18 +63,26 @@ def against_rivals(bench: Bench, all_rivals: bool = True) -> None:
     if corpus := os.environ.get("TRACEDIFF_CORPUS"):
         inputs |= {a.partition(".")[0]: [Path(corpus, a), Path(corpus, b)] for a, b in REAL if bench.only in a}
     others = ["trace_processor, load", *(["and group-by", "json.load", "HTA"] if all_rivals else [])]
-    table("Input", "tracediff CPU", "peak memory", *others)
+    table("Input", "tracediff `-j 1`", "peak memory", *others, "tracediff, all cores")
     for name, paths in inputs.items():
         files = rivals.loose_files(paths)
-        commands = {"tracediff": [TRACEDIFF, *paths], others[0]: rivals.trace_processor(fetch(), files, "SELECT 1")}
+        # One file at a time, as the rivals read them: a second busy core slows the first, whatever the program.
+        commands = {
+            "ours": [TRACEDIFF, *paths, "-j", "1"],
+            others[0]: rivals.trace_processor(fetch(), files, "SELECT 1"),
+            "all cores": [TRACEDIFF, *paths],
+        }
         if all_rivals:
             commands["and group-by"] = rivals.trace_processor(fetch(), files)
         if all_rivals and files[0].suffix == ".gz":
             commands["json.load"] = rivals.json_load(files)
             commands["HTA"] = rivals.holistic_trace_analysis(bench.folder, files)
         costs = bench.run(commands)
-        ours = costs["tracediff"]
-        times = [costs[o].fault or f"{costs[o].cpu_s / ours.cpu_s:.1f}×" if o in costs else "–" for o in others]
+        ours = costs["ours"]
+        times = [
+            costs[o].fault or f"{costs[o].cpu_s / ours.cpu_s:.2f}×" if o in costs else "–"
+            for o in (*others, "all cores")
+        ]
         row(name, ours.fault or f"{ours.cpu_s:.2f} s", f"{ours.peak_mb:.0f} MB", *times)
 
 
