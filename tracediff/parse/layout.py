@@ -219,6 +219,8 @@ def titled_apart(found: dict[str, Place], claimed_ranks: dict[str, int | None]) 
 def _count_processes(title: str, endings: set[str]) -> bool:
     """As in gpu1 and gpu2, llama_0 and llama_1, or app_4242 and app_4243. Not as in resnet18 and resnet50."""
     numbers = [int(digits) for ending in endings for digits in re.findall(r"\d+", ending)]
+    if title in ("", "trace", "profile") and numbers and all(n > 1 and n.bit_count() == 1 for n in numbers):
+        return False  # trace_32 and trace_64 are more likely batch sizes
     has_pid = any(number > 999 and number % 64 and number % 100 for number in numbers)
     return not title or bool(_COUNTER.search(title)) or bool({"0", "-0", "00", "-00"} & endings) or has_pid
 
