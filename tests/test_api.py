@@ -177,6 +177,17 @@ def test_what_is_not_there_gets_a_message_with_what_is(report, run, ask, message
         ask(report, run)
 
 
+def test_a_kernel_is_looked_for_in_a_list_of_phases(report):
+    assert report.kernel("fmoe", phase=["prefill"]).phase == "prefill"
+
+
+def test_a_summary_is_not_taken_for_a_run(run):
+    with pytest.raises(TypeError, match=r"not Overview; for a part of a run, use load"):
+        tracediff.compare(run.filter(rank=2), run)
+    with pytest.raises(TypeError, match=r"a path or what load\(\) returns, not NoneType$"):
+        tracediff.compare(None, run)
+
+
 def test_among_many_kernels_only_the_near_ones_are_offered(tmp_path):
     builder = steps_of([Kernel("paged_attention", 9), *(Kernel(f"other_{letter}", 2) for letter in "abcdefghijklmn")])
     with pytest.raises(SelectionError, match=r"Near matches: paged_attention$"):

@@ -150,9 +150,23 @@ def test_a_close_up_shows_where_a_new_kernel_stands(tmp_path):
     assert [text.get_text() for text in ax.texts if text.get_position()[0] == 10] == ["gemm", "new_copy"]
 
 
+def test_a_plot_takes_a_kernel_as_well_as_its_name(report):
+    kernel = report.kernel("fmoe", phase="prefill")
+    for plot in (report.plot.timeline, report.plot.distribution):
+        by_name, ax = plot(kernel="fmoe", phase="prefill"), plot(kernel=kernel)
+        assert (ax.get_title("left"), ax.get_xlim()) == (by_name.get_title("left"), by_name.get_xlim())
+        with pytest.raises(TypeError, match="already says which phase"):
+            plot(kernel=kernel, phase="decode")
+
+
+def test_the_calls_of_one_run_are_no_distribution_of_two(report):
+    with pytest.raises(TypeError, match=r"rows of report\.kernel"):
+        report.plot.distribution(calls=report.runs()[0][0].calls("fmoe"))
+
+
 def test_a_plot_that_cannot_be_made_says_why_and_leaves_no_figure(tmp_path):
     builder = steps_of([Kernel("gemm", 9)], label="ProfilerStep#1")
-    with pytest.raises(SelectionError, match="no recorded size"):
+    with pytest.raises(SelectionError, match=r"^the steps have no recorded size"):
         compared(tmp_path, builder, builder).plot.sizes()
     assert plt.get_fignums() == []
 

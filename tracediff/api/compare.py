@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Unpack, cast
@@ -136,7 +135,10 @@ class Pairs:
 
 def open_sides(base: Given, current: Given, stack: ExitStack) -> Sides:
     sides = [
-        [open_input(given, stack) for given in ([side] if isinstance(side, str | os.PathLike | Run) else side)]
+        [
+            open_input(given, stack)
+            for given in (side if isinstance(side, Iterable) and not isinstance(side, str) else [side])
+        ]
         for side in (base, current)
     ]
     if not all(sides):

@@ -10,6 +10,7 @@ import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tracediff.api.kernel import Kernel
 from tracediff.diff.result import SIDES
 from tracediff.errors import SelectionError
 from tracediff.render.plots import figures
@@ -56,27 +57,29 @@ class Plots:
         """Each rank's change by class, with the waiting in collectives set apart."""
         return _draw(figures.ranks(self._report._focus(**where)), ax)
 
-    def timeline(self, ax: Axes | None = None, *, kernel: str | None = None, **where: Unpack[Where]) -> Axes:
+    def timeline(self, ax: Axes | None = None, *, kernel: str | Kernel | None = None, **where: Unpack[Where]) -> Axes:
         """One typical step of each run, or a close-up around one call of `kernel`."""
         if kernel is None:
             return _draw(figures.typical_step(self._report._focus(**where)), ax)
-        found = self._report.kernel(kernel, **where)
+        found = self._kernel(kernel, where)
         return _draw(figures.typical_step(found._focus, found._index), ax)
 
     def distribution(
         self,
         ax: Axes | None = None,
         *,
-        kernel: str | None = None,
+        kernel: str | Kernel | None = None,
         calls: pd.DataFrame | None = None,
         **where: Unpack[Where],
     ) -> Axes:
         """One kernel's call time on both sides, as far as the report keeps it; or that of rows of `Kernel.calls`."""
         if calls is None:
-            found = self._report.kernel(kernel, **where)
+            found = self._kernel(kernel, where)
             return _draw(figures.distribution(stored_calls(found._focus, found._index)), ax)
         if kernel or where:
             raise TypeError("calls= already says which kernel, phase and configuration")
+        if "side" not in calls:
+            raise TypeError("calls= takes rows of report.kernel(…).calls, with their column 'side'")
         if calls.empty:
             raise SelectionError("no call is selected")
         sides = [calls[calls["side"] == side] for side in SIDES]
@@ -89,6 +92,13 @@ class Plots:
         focus = self._report._focus(**where)
         with _new_figure() as figure:
             return figures.overview(figure, self._report.result, focus)
+
+    def _kernel(self, kernel: str | Kernel | None, where: Where) -> Kernel:
+        if not isinstance(kernel, Kernel):
+            return self._report.kernel(kernel, **where)
+        if where:
+            raise TypeError("a Kernel already says which phase and configuration")
+        return kernel
 
 
 def _draw(panel: figures.Panel, ax: Axes | None) -> Axes:

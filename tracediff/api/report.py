@@ -186,7 +186,7 @@ class Report(Output):
         if not found:
             raise SelectionError(f"no phase was compared: {comparisons[0].error or comparisons[0].doubt}")
         check("phase", listed(phase), [focus.phase.phase for focus in found])
-        return [focus for focus in found if phase in (None, focus.phase.phase)]
+        return [focus for focus in found if not phase or focus.phase.phase in listed(phase)]
 
     def _focus(self, config: str | None = None, phase: str | None = None) -> Focus:
         return self._phases(config, phase)[0]

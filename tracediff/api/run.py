@@ -210,7 +210,12 @@ def _step_columns(profile: Profile) -> dict[str, Any]:
 
 
 def open_input(given: Path | Run, stack: ExitStack) -> Contents:
-    return given.contents() if isinstance(given, Run) else open_path(given, stack)
+    if isinstance(given, Run):
+        return given.contents()
+    if not isinstance(given, str | os.PathLike):
+        advice = "; for a part of a run, use load(run, config=…, rank=…)" * isinstance(given, Overview)
+        raise TypeError(f"a run is a path or what load() returns, not {type(given).__name__}{advice}")
+    return open_path(given, stack)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, to_rgba
 
+from tracediff.diff.remarks import steps_of
 from tracediff.diff.run import RANK_COLUMNS
 from tracediff.errors import SelectionError
 from tracediff.render import wording
@@ -99,7 +100,7 @@ def _name_rows(ax: Axes, names: Sequence[str], notes: Sequence[str]) -> None:
 def ranks(ax: Axes, focus: Focus) -> Axes:
     rows = focus.phase.ranks
     if not rows:
-        raise SelectionError(f"no rank took part in {focus.name} on both sides")
+        raise SelectionError(f"no rank has {steps_of(focus.phase.phase)} on both sides")
     numbers = sorted({row.rank for row in rows})
     classes = sorted({row.kernel_class for row in rows}, key=RANK_COLUMNS.index)
     divisor, unit = unit_of(max(abs(row.delta_us) for row in rows) / 10)  # small cells must not all read 0

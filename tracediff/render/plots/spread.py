@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from tracediff.aggregate.arrays import median
+from tracediff.diff.remarks import steps_of
 from tracediff.diff.result import SIDES
 from tracediff.errors import SelectionError
 from tracediff.parse.trace import Floats
@@ -47,7 +48,7 @@ def sizes(ax: Axes, focus: Focus, by: Size | None = None) -> Axes:
     known = known_sizes(focus)
     if not known or (by and by not in known):
         others = f"there is: {', '.join(known)}" if known else "plot them over the run with `steps`"
-        raise SelectionError(f"the steps of {focus.name} have no recorded {by or 'size'}; {others}")
+        raise SelectionError(f"the {steps_of(focus.phase.phase)} have no recorded {by or 'size'}; {others}")
     by = by or known[0]
     _step_times(ax, focus, by, f"step time by {SIZE_LABELS[by].split(' (')[0]}", SIZE_LABELS[by])
     divisor, _ = _step_unit(focus)
