@@ -89,6 +89,17 @@ def test_only_the_gate_turns_a_verdict_into_a_status(command, base, current, ver
     assert command("compare", base, current, "--fail-on-regression") == (gated, plain.out, "")
 
 
+def test_a_sure_change_below_the_threshold_is_not_called_insignificant(command):
+    assert command(BEFORE, AFTER, "--threshold", "20").out.startswith("Unchanged: no change clearly beyond the thresh")
+    assert command(AFTER, AFTER).out.startswith("Unchanged: no significant change")
+
+
+def test_a_collective_that_waits_longer_is_not_called_noise(command):
+    out = command(SAMPLES / "four_ranks/before", SAMPLES / "four_ranks/after", "--top", "10").out
+    assert out.count("waiting") == 1
+    assert re.search(r"cross_device_reduce_2stage .* waiting$", out, re.MULTILINE)
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

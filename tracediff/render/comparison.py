@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from tracediff.diff.result import Comparison, KernelRow, Phase, Result
-from tracediff.render import markdown, overview, wording
+from tracediff.render import kernel, markdown, overview, wording
 from tracediff.render.document import (
     Block,
     Bullets,
@@ -173,7 +173,6 @@ def _kernel_table(phase: Phase, rows: list[KernelRow], closed: bool = True) -> T
     for row in rows:
         calls = before_after(count(row.base_calls), count(row.current_calls))
         times = before_after(call_time(row.base_call_us), call_time(row.current_call_us))
-        change = row.change if row.notable else "noise"
         tone = "" if not row.significant else "regression" if row.impact_us > 0 else "improvement"
         cells = [
             duration(row.impact_us, signed=True),
@@ -182,7 +181,7 @@ def _kernel_table(phase: Phase, rows: list[KernelRow], closed: bool = True) -> T
             Code(row.name),
             calls,
             times,
-            change,
+            kernel.change(row),
         ]
         table.rows.append(Row(cells, wording.row_detail(row) if row.notable else "", tone))
     if not closed:

@@ -27,7 +27,10 @@ def document(focus: Focus, row: KernelRow, neighbours: Records, top: int | None)
 
 
 def change(row: KernelRow) -> str:
-    return row.change if row.notable else "noise"
+    """A collective that only waits longer has no impact, but its calls did not grow by chance."""
+    if row.notable:
+        return row.change
+    return "waiting" if abs(row.waiting_delta_us) > max(abs(row.delta_us) / 2, row.interval_us) else "noise"
 
 
 def calls(row: KernelRow) -> str:

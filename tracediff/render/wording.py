@@ -46,9 +46,11 @@ def headline(comparison: Comparison) -> Text:
         moves = ", ".join(
             f"{phase.phase if len(steady) > 1 else ''} {with_interval(phase)}".strip() for phase in steady
         )
+        beyond_noise = any(p.interval_us is not None and abs(p.delta_us) > p.interval_us for p in steady)
+        change = "change clearly beyond the threshold" if beyond_noise else "significant change"
         return [
             word,
-            f" no significant change in {_steps(lead) if len(steady) == 1 else 'any phase'} ({moves}).",
+            f" no {change} in {_steps(lead) if len(steady) == 1 else 'any phase'} ({moves}).",
             *([f" However,{stalls[0]}"] if stalls else _unseen_row(steady)),
         ]
     text = [word, f" {_movement(lead)}. ", *_cause(lead, comparison)]
