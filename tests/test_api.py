@@ -299,3 +299,9 @@ imported_by(*paths, "-o", "diff.png")
 
 def test_the_package_is_marked_as_typed():
     assert files("tracediff").joinpath("py.typed").is_file()
+
+
+def test_a_phase_that_is_filtered_out_takes_its_notes_along(report):
+    assert any("Workload in prefill" in note for note in report.notes)
+    notes = " ".join(report.filter(phase="decode").notes)
+    assert ("in prefill" in notes, "Workload in decode" in notes, "HIP runtime" in notes) == (False, True, True)

@@ -81,6 +81,12 @@ def test_a_kernel_that_only_starts_earlier_has_not_slowed(gap_us):
     assert "PDL" in notes(comparison)
 
 
+def test_an_early_start_may_take_in_a_gap_far_longer_than_its_overlap():
+    early = ATTENTION._replace(us=60 + 2 + 80, gap_us=-2)
+    (phase,) = layers([NORM, GEMM, ATTENTION._replace(gap_us=80)], [NORM, GEMM, early]).phases
+    assert (phase.verdict, row_of(phase, "flash_attn").significant) == ("unchanged", False)
+
+
 @pytest.mark.parametrize("factor", [1.3, 3])
 def test_durations_raised_in_a_copy_are_a_regression_though_nothing_moved(factor):
     base, current = repeated(LAYER * 4), repeated(LAYER * 4)

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tracediff.api.options import listed, not_found
-from tracediff.diff.result import Comparison
+from tracediff.diff.result import Comparison, Phase
 from tracediff.diff.summary import RunSummary
 from tracediff.errors import SelectionError
 from tracediff.render.focus import Details
@@ -35,9 +35,14 @@ def narrowed(
         replace(
             configuration,
             phases=[replace(one, kernels=rows(one.kernels), classes=rows(one.classes)) for one in own],
+            notes=[n for n in configuration.notes if n in _notes(own) or n not in _notes(configuration.phases)],
         )
         for configuration, own in zip(configurations, kept, strict=True)
     ]
+
+
+def _notes(phases: Sequence[object]) -> set[str]:
+    return {note for phase in phases if isinstance(phase, Phase) for note in phase.notes}
 
 
 def narrowed_details(details: Details, before: list[Comparison], after: list[Comparison]) -> Details:

@@ -52,6 +52,7 @@ def compare_runs(
             comparison.workload += diff.workload
             details[phase] = diff.detail
             phase_notes += diff.notes
+            diff.phase.notes = [*diff.workload, *diff.notes]
             lost += [diff.lost] if diff.lost else []
         elif any(present):
             steps = "steps of no known phase" if phase == "step" else steps_of(phase)

@@ -93,7 +93,8 @@ class KernelTable:
             return np.zeros(self.size)
         # A kernel that now overlaps its predecessor has taken in the gap between them too.
         earlier_us = gaps_us[0] - gaps_us[1]
-        took_gap = (np.abs(overlap_us) > 0.1 * np.abs(self.impact_us)) & (earlier_us * overlap_us > overlap_us**2)
+        overlaps = (np.abs(overlap_us) > 0.1 * np.abs(self.impact_us)) | (gaps_us[0] * gaps_us[1] < 0)
+        took_gap = overlaps & (earlier_us * overlap_us > overlap_us**2)
         early_us: Floats = np.where(took_gap, earlier_us, overlap_us)
         return early_us.clip(np.minimum(self.impact_us, 0), np.maximum(self.impact_us, 0))
 

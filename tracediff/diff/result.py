@@ -123,6 +123,8 @@ class Phase(Struct, kw_only=True):
     unit: str = "step"
     stalls: str = ""
     """A sentence on recurring slow steps or gaps that only the current run has."""
+    notes: list[str] = []
+    """Those of the comparison's notes that are about this phase."""
     kernels: list[KernelRow] = []
     classes: list[ClassRow] = []
     sizes: list[SizeRow] = []

@@ -19,7 +19,7 @@ _ROWS: dict[str, type[Struct]] = {
     "sizes": SizeRow,
     "ranks": RankRow,
 }
-_NESTED = {*_ROWS, "base_example", "current_example", "base_launches", "current_launches"}
+_NESTED = {*_ROWS, "notes", "base_example", "current_example", "base_launches", "current_launches"}
 _EXAMPLES = ["base_file", "base_ts_us", "current_file", "current_ts_us"]
 
 
