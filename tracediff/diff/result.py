@@ -10,6 +10,7 @@ Verdict = Literal["regression", "improvement", "unchanged", "inconclusive"]
 Cause = Literal["kernels", "host", "uniform", "communication"]
 Change = Literal["slower", "faster", "calls", "replaced", "added", "removed", "unchanged"]
 SCHEMA_VERSION = 1
+METRICS = ("throughput", "TPOT", "TTFT")
 SIDES = ("base", "current")
 
 
@@ -171,6 +172,10 @@ class Comparison(Struct, kw_only=True):
     serving: list[Metric] = []
     reproduces: str | None = None
     """Whether the traces show what the serving benchmark showed."""
+
+
+def is_worse(metric: str, change_pct: float, threshold_pct: float) -> bool:
+    return round(-change_pct if metric == "throughput" else change_pct, 9) > threshold_pct
 
 
 class ChangelogEntry(Struct, kw_only=True):

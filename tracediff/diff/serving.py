@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tracediff.diff.result import is_worse
 from tracediff.parse.serving import ServingResult, Workload, model_words, workload_in_name
 
-METRICS = ("throughput", "TPOT", "TTFT")
 _GENERATING = ("decode", "verify", "draft", "mixed")
 _READING = ("prefill", "mixed")
 _UNSORTED = ("step", "all")
@@ -101,10 +101,6 @@ def metrics(result: ServingResult, threshold_pct: float) -> list[Metric]:
             regressed = is_worse(name, change_pct, threshold_pct)
             found.append(Metric(name, unit, before, after, change_pct, regressed, phases + _UNSORTED))
     return found
-
-
-def is_worse(metric: str, change_pct: float, threshold_pct: float) -> bool:
-    return round(-change_pct if metric == "throughput" else change_pct, 9) > threshold_pct
 
 
 def explain(figures: Sequence[Metric], phases: Mapping[str, tuple[str, float]]) -> str:

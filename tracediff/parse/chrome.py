@@ -95,8 +95,10 @@ class _Collector:
             self.slices.categories[category] += len(group)
             role = self.role(category)
             if role is Role.OPERATOR:
-                self._add_operators(group)
-                group = [event for event in group if is_step_operator(event.name)]
+                names = {event.name for event in group}  # far fewer than the events
+                gemms, steps = (set(filter(test, names)) for test in (may_be_gemm, is_step_operator))
+                self._add_operators([event for event in group if event.name in gemms])
+                group = [event for event in group if event.name in steps] if steps else []
             if role is not Role.IGNORED:
                 self._pack(Complete, role, group)
 
@@ -135,7 +137,7 @@ class _Collector:
 
     def _add_operators(self, events: list[Slice]) -> None:
         for e in events:
-            if (dims := e.args.dims or e.args.old_dims) and may_be_gemm(e.name) and 0 <= e.ts + e.dur < MAX_US:
+            if (dims := e.args.dims or e.args.old_dims) and 0 <= e.ts + e.dur < MAX_US:
                 start_ns = int(e.ts) * 1000 + round(e.ts % 1 * 1000)
                 name = sys.intern(e.name)
                 inputs = shapes_of(bytes(dims), bytes(e.args.types))

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from tracediff.diff.result import Comparison, Phase, Result
-from tracediff.diff.serving import METRICS, is_worse
+from tracediff.diff.result import METRICS, Comparison, Phase, Result, is_worse
 from tracediff.parse.layout import natural
 from tracediff.render import wording
 from tracediff.render.document import Block, Code, Paragraph, Row, Strong, Table, Text, clipped
