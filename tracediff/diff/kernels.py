@@ -10,9 +10,10 @@ import numpy as np
 from tracediff.aggregate.arrays import factorize, ratio, sum_by
 from tracediff.aggregate.profile import Columns
 from tracediff.diff.catalog import Catalog
+from tracediff.diff.links import Usage
 from tracediff.diff.matching import Match
 from tracediff.diff.noise import StepCalls, over_calls, over_steps
-from tracediff.diff.pairing import Pairing, Row, Usage, pair_kernels
+from tracediff.diff.pairing import Pairing, Row, pair_kernels
 from tracediff.diff.result import Change, KernelRow
 from tracediff.diff.run import Run
 from tracediff.diff.typical import TypicalStep
