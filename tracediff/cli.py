@@ -301,9 +301,9 @@ def _exiting_on_signals() -> Iterator[None]:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads cost more than they could save here
-    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")  # so does clearing huge pages for short-lived columns
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")  # clearing huge pages is wasted on short-lived columns
     gc.set_threshold(20_000)  # a trace's many small tuples hold no cycles
-    atexit.register(gc.freeze)  # spares the last collection, which takes longer than comparing small traces
+    atexit.register(gc.freeze)  # spares a garbage collection at exit
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # closed by whoever started the command
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115

@@ -65,6 +65,14 @@ def median_by(group: Ints, values: NDArray[Any], size: int) -> Floats:
     return medians
 
 
+def middle_rows(group: Ints, values: Ints) -> Ints:
+    """The row of median value in each group; of two, the greater."""
+    order = np.lexsort((values, group))
+    ordered = group[order]
+    rows: Ints = order[places(ordered) == np.bincount(ordered)[ordered] // 2]
+    return rows
+
+
 def median(values: NDArray[Any]) -> float:
     """Zero for no values. NumPy's own imports its masked arrays, which takes 10 ms."""
     ordered = np.sort(values)

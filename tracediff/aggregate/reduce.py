@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from tracediff.aggregate.arrays import group_by, places, total_by
+from tracediff.aggregate.arrays import group_by, middle_rows, places, total_by
 from tracediff.aggregate.captures import read_graphs
 from tracediff.aggregate.classes import Rules, load_rules
 from tracediff.aggregate.labels import Grammar, load_grammars
@@ -158,16 +158,13 @@ def _typical_steps(steps: Steps) -> Ints:
     rows = np.flatnonzero(steps.time_ns[:-1] > 0)
     band = np.ceil(np.log2(np.nan_to_num(np.fmax(steps.tokens, steps.batch)[rows], nan=1).clip(1))).astype(np.int64)
     group = group_by(steps.phase[rows], band)[1]
-    order = np.lexsort((steps.time_ns[rows], group))
     typical = np.zeros(len(steps), np.int64)
-    typical[rows[order[places(group[order]) == np.bincount(group)[group[order]] // 2]]] = 1
+    typical[rows[middle_rows(group, steps.time_ns[rows])]] = 1
     return typical
 
 
 def _prefer_typical_examples(sites: Sites, typical: Calls) -> None:
-    order = np.lexsort((typical.duration_ns, typical.site))
-    site = typical.site[order]
-    middle = order[places(site) == np.bincount(site)[site] // 2]
+    middle = middle_rows(typical.site, typical.duration_ns)
     sites.example_ns[typical.site[middle]] = typical.start_ns[middle]
 
 

@@ -35,14 +35,19 @@ def narrowed(
         replace(
             configuration,
             phases=[replace(one, kernels=rows(one.kernels), classes=rows(one.classes)) for one in own],
-            notes=[n for n in configuration.notes if n in _notes(own) or n not in _notes(configuration.phases)],
+            notes=_notes_left(configuration, own),
         )
         for configuration, own in zip(configurations, kept, strict=True)
     ]
 
 
-def _notes(phases: Sequence[object]) -> set[str]:
-    return {note for phase in phases if isinstance(phase, Phase) for note in phase.notes}
+def _notes_left(configuration: Comparison | RunSummary, kept: Sequence[object]) -> list[str]:
+    """All but those that are only about hidden phases."""
+    before, after = (
+        {note for phase in phases if isinstance(phase, Phase) for note in phase.notes}
+        for phases in (configuration.phases, kept)
+    )
+    return [note for note in configuration.notes if note in after or note not in before]
 
 
 def narrowed_details(details: Details, before: list[Comparison], after: list[Comparison]) -> Details:

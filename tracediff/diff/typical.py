@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracediff.aggregate.arrays import places
+from tracediff.aggregate.arrays import middle_rows
 from tracediff.aggregate.profile import Calls, Profile
 from tracediff.diff.run import Run
 from tracediff.parse.trace import Floats
@@ -22,8 +22,7 @@ class TypicalStep(NamedTuple):
 
     def middle_calls(self) -> Calls:
         """The call of median duration at each site."""
-        calls = self.calls.take(np.lexsort((self.calls.duration_ns, self.calls.site)))
-        return calls.take(places(calls.site) == np.bincount(calls.site)[calls.site] // 2)
+        return self.calls.take(middle_rows(self.calls.site, self.calls.duration_ns))
 
 
 def typical_pair(

@@ -45,21 +45,27 @@ def read(source: Source, options: ReadOptions, chunk_bytes: int = CHUNK_BYTES) -
     return recording
 
 
+def _role(category: str, select: str | None) -> Role | None:
+    return Role.KERNEL if category == select else ROLE_OF_CATEGORY.get(category)
+
+
 class _Numbering(dict[tuple[Any, ...], int]):
     """Numbers the kinds of slice of one phase. A key is the fields of a `SliceKind`."""
 
-    def __init__(self, collector: _Collector, phase: type[Slice]) -> None:
-        self.collector, self.phase = collector, phase
+    def __init__(
+        self, kinds: list[SliceKind], phases: list[type[Slice]], phase: type[Slice], select: str | None
+    ) -> None:
+        self.kinds, self.phases, self.phase, self.select = kinds, phases, phase, select
 
     def __missing__(self, key: tuple[Any, ...]) -> int:
         category, name = map(sys.intern, key[:2])
         key = (category, name, *key[2:])
-        if self.phase is Complete and self.collector.role(category) is Role.LAUNCH and not is_launch(name):
+        if self.phase is Complete and _role(category, self.select) is Role.LAUNCH and not is_launch(name):
             self[key] = _USELESS
         else:
-            self[key] = len(self.collector.phases)
-            self.collector.slices.kinds.append(SliceKind(*key))
-            self.collector.phases.append(self.phase)
+            self[key] = len(self.kinds)
+            self.kinds.append(SliceKind(*key))
+            self.phases.append(self.phase)
         return self[key]
 
 
@@ -70,15 +76,12 @@ class _Collector:
         self.select = select
         self.slices = Slices()
         self.saw_events = False
-        self.numberings: dict[type[Slice], _Numbering] = {
-            phase: _Numbering(self, phase) for phase in (Complete, Begin, End)
-        }
         self.phases: list[type[Slice]] = []
         """For each kind of slice."""
+        self.numberings: dict[type[Slice], _Numbering] = {
+            phase: _Numbering(self.slices.kinds, self.phases, phase, select) for phase in (Complete, Begin, End)
+        }
         self.rows = bytearray()
-
-    def role(self, category: str) -> Role | None:
-        return Role.KERNEL if category == self.select else ROLE_OF_CATEGORY.get(category)
 
     def add(self, batch: Batch) -> None:
         self.saw_events = self.saw_events or bool(batch.events)
@@ -93,7 +96,7 @@ class _Collector:
                 self._add_rare(cast(Slice, event))
         for category, group in by_category.items():
             self.slices.categories[category] += len(group)
-            role = self.role(category)
+            role = _role(category, self.select)
             if role is Role.OPERATOR:
                 names = {event.name for event in group}  # far fewer than the events
                 gemms, steps = (set(filter(test, names)) for test in (may_be_gemm, is_step_operator))
@@ -129,7 +132,7 @@ class _Collector:
     def _add_rare(self, event: Slice) -> None:
         if type(event) is not Metadata:
             self.slices.categories[event.cat] += type(event) is Begin
-            self._pack(type(event), self.role(event.cat), [event])
+            self._pack(type(event), _role(event.cat, self.select), [event])
         elif event.name == "process_name":
             self.slices.process_names[str(event.pid)] = event.args.name
         elif event.name == "thread_name":
@@ -158,7 +161,6 @@ class _Collector:
                 whole = us.astype(np.int64)
                 us.view(np.int64)[:] = whole * 1000 + np.rint((us - whole) * 1000).astype(np.int64)
         self.slices.events = self._pair_edges(events) if set(self.phases) - {Complete} else events
-        self.numberings.clear()  # they refer back to this, which would keep the rows until a garbage collection
         return self.slices
 
     def _pair_edges(self, events: Events) -> Events:

@@ -58,6 +58,7 @@ def duplicates(contents: Mapping[str, object], traces: Collection[str]) -> dict[
     """
     ranked = {os.path.dirname(name) for name in contents if "-TP-" in os.path.basename(name)}
     forms = {name.removesuffix(".gz") for name in traces}
+    jax = {os.path.dirname(name) for name in forms if name.endswith(".trace.json")}
     reasons = {}
     for name, content in contents.items():
         folder, file = os.path.split(name)
@@ -67,11 +68,8 @@ def duplicates(contents: Mapping[str, object], traces: Collection[str]) -> dict[
             reasons[name] = CAPTURE
         if any(other != name and contents.get(other) == content for other in _originals(name)):
             reasons[name] = "a copy of a file beside it"
-        if not forms.isdisjoint(_better_forms(name.removesuffix(".gz"))):
-            reasons[name] = "another form of the recording beside it"
-    jax = {os.path.dirname(name) for name in forms if name.endswith(".trace.json")}
-    for name in contents:
-        if os.path.basename(name) == "perfetto_trace.json.gz" and os.path.dirname(name) in jax:
+        repeats_jax = file == "perfetto_trace.json.gz" and folder in jax
+        if repeats_jax or not forms.isdisjoint(_better_forms(name.removesuffix(".gz"))):
             reasons[name] = "another form of the recording beside it"
     return reasons
 
