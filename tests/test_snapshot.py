@@ -190,6 +190,7 @@ def test_a_damaged_file_is_refused(command, stored, damage):
         ("0/0/cells/calls.npy", lambda content: content.replace(b"}", b"(", 1)),
         ("0/0/cells/calls.npy", lambda content: content.replace(b",), }" + b" " * 14, b"0" * 14 + b",), }")),
         ("0/0/steps/tokens.npy", column(lambda values: -values)),
+        ("0/0/steps/tokens.npy", column(lambda values: values * 1e-313)),
         ("0/0/steps/time_ns.npy", column(lambda values: -values)),
         ("0/0/cells/site.npy", column(lambda values: values + 50)),
     ],

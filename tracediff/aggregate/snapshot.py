@@ -214,7 +214,7 @@ def _check(profile: Profile) -> None:
                 raise ValueError(f"{name}/{column} does not fit the other columns")
     if (
         len(profile.labels) != len(profile.steps)
-        or (profile.steps.tokens < 0).any()
+        or ((profile.steps.tokens < 1e-9) & (profile.steps.tokens != 0)).any()  # integers read as floats are tiny
         or (profile.steps.time_ns < 0).any()
         or any(use.name not in names or use.shape not in allowed["shape"] for use in profile.gemms)
         or any(size.name not in names for size in profile.launch_sizes)
